@@ -24,8 +24,8 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from repro.environments.catalog import Catalog
-from repro.environments.indexes import Indexes
+from repro.environments.indexes.catalog import Catalog
+from repro.environments.indexes.settings import Indexes
 
 REGRESSIONS = Path(__file__).resolve().with_name("regressions")
 # Both sides use the default index alone, and may keep bytecode.

@@ -15,14 +15,14 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from repro.environments.target import Target
-from repro.history.records import Plan
-from repro.history.store import Journal, create_run, describe_run
-from repro.isolation.engine import Engine
+from repro.engine.controller.engine import Engine
+from repro.environments.choice import Target
 from repro.model.case import Case
 from repro.model.environment import Environment
 from repro.model.evidence import Library
 from repro.model.result import Result
+from repro.store.records import Plan
+from repro.store.runs import Journal, create_run, describe_run
 
 REPEATS = 5
 # What a process that imported torch has mapped.

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import AS_FOR_USERS, CHECKOUT, FORKING, Bench
-from repro.history.store import find_run, read_run
 from repro.model.outcome import CRASH_BY_SIGNAL
+from repro.store.runs import find_run, read_run
 
 LIMIT, PATIENCE = 5, 15
 TEST = """

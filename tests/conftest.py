@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from repro.isolation.engine import Engine
+from repro.engine.controller.engine import Engine
 
 
 @pytest.fixture(autouse=True)

@@ -4,13 +4,13 @@ from datetime import datetime, timedelta, timezone
 
 from msgspec.structs import replace
 
-from repro.history.records import Plan
-from repro.history.store import Journal, create_run, describe_run, list_runs
 from repro.model.case import Case
 from repro.model.environment import Environment
 from repro.model.machine import Driver, Identity
 from repro.model.outcome import Outcome
 from repro.model.result import Result
+from repro.store.records import Plan
+from repro.store.runs import Journal, create_run, describe_run, list_runs
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=timezone.utc)
 

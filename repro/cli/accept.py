@@ -7,13 +7,13 @@ import click
 
 from repro.cli.history_options import baseline_option, machine_option, results_option
 from repro.errors import ReproError
-from repro.history.baseline import accept, default_path, read_baseline, run_to_accept
-from repro.history.comparison import compare
-from repro.history.snapshot import snapshot_of
-from repro.history.store import find_run, read_run
 from repro.machine.fingerprint import identify
 from repro.reports.comparison import comparison_text
 from repro.reports.text import printable
+from repro.store.baseline import accept, default_path, read_baseline, run_to_accept
+from repro.store.runs import find_run, read_run
+from repro.store.snapshot import snapshot_of
+from repro.workflows.nightly.comparison import compare
 
 
 @click.command("accept")

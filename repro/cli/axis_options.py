@@ -20,15 +20,15 @@ from repro.cli.options import (
     variant_option,
 )
 from repro.disk import reading
-from repro.environments.pasted import decode
-from repro.environments.target import Target
+from repro.environments.choice import Target
+from repro.environments.resolve.reported import decode
 from repro.errors import ReproError
-from repro.isolation.discovery import command_case, one_case
 from repro.model.case import Case
 from repro.reports.text import printable
-from repro.search.bisect.axis import Axis
-from repro.search.bisect.releases import Releases
-from repro.search.bisect.values import Values
+from repro.workflows.bisect.axis import Axis
+from repro.workflows.bisect.releases import Releases
+from repro.workflows.bisect.values import Values
+from repro.workflows.discovery import command_case, one_case
 
 MOST_VALUES = 10_000
 LARGEST_FILE = 16 << 20

@@ -5,9 +5,9 @@ import click
 from repro.cli.axis_options import Walk, axis_options, fetch_only, show
 from repro.cli.script_command import ScriptCommand
 from repro.reports import bisection as report
-from repro.search.bisect.bisection import Patience
-from repro.search.bisect.conclusion import bisect
-from repro.search.bisect.prober import probing
+from repro.workflows.bisect.bisection import Patience
+from repro.workflows.bisect.conclusion import bisect
+from repro.workflows.bisect.prober import probing
 
 
 @click.command(cls=ScriptCommand)

@@ -8,11 +8,11 @@ import click
 
 from repro.cli.history_options import results_option
 from repro.disk import encode
-from repro.history.baseline import read_baseline
-from repro.history.comparison import compare
-from repro.history.snapshot import Snapshot, snapshot_of
-from repro.history.store import Run, find_run, read_run
 from repro.reports.comparison import comparison_data, comparison_text
+from repro.store.baseline import read_baseline
+from repro.store.runs import Run, find_run, read_run
+from repro.store.snapshot import Snapshot, snapshot_of
+from repro.workflows.nightly.comparison import compare
 
 
 def _load(results: Path, name: str) -> tuple[Snapshot, Run | None]:

@@ -4,8 +4,8 @@ import click
 
 from repro.cli.target import target_options
 from repro.disk import encode
-from repro.environments.target import Target
-from repro.isolation.engine import Engine
+from repro.engine.controller.engine import Engine
+from repro.environments.choice import Target
 from repro.machine.checks import all_checks, plainly
 from repro.machine.fingerprint import take_fingerprint
 from repro.model.case import Case

@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from repro.cli.target import click_option
-from repro.environments.cache import Cache
-from repro.environments.location import cache_budget, cache_folder, format_size
+from repro.environments.cache.budget import Cache
+from repro.environments.cache.location import cache_budget, cache_folder, format_size
 from repro.environments.options import CACHE_DIR
 from repro.errors import ReproError
 from repro.reports.environments import listing

@@ -62,7 +62,7 @@ def group() -> None:
 
 
 def _print_backtraces(*_: object) -> None:
-    from repro.isolation.link import request_backtraces
+    from repro.engine.controller.connection import request_backtraces
     from repro.reports.text import describe_processes
 
     request_backtraces(lambda processes: click.echo(describe_processes(processes), err=True))

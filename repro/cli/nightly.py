@@ -10,22 +10,7 @@ from repro.cli.history_options import baseline_option
 from repro.cli.running import RunRequest, open_runner, run_cases, run_options, say
 from repro.cli.script_command import ScriptCommand
 from repro.disk import encode, remove_report, write_report
-from repro.history.baseline import baseline_for
-from repro.history.comparison import Comparison, Kind, compare
-from repro.history.nights import (
-    last_night,
-    plan_digest,
-    recent_nights,
-    still_to_run,
-    vouches_for,
-    worth_retrying,
-)
-from repro.history.records import Plan
-from repro.history.requirements import skipped_though_required
-from repro.history.runner import Runner
-from repro.history.snapshot import Snapshot, snapshot_of
-from repro.history.store import Journal, Run, create_run, describe_run, read_run
-from repro.isolation.engine import Engine
+from repro.engine.controller.engine import Engine
 from repro.machine.checks import all_checks, environment_to_ask
 from repro.model.case import Case
 from repro.model.environment import Environment
@@ -38,6 +23,21 @@ from repro.reports.junit import junit_xml
 from repro.reports.markdown import markdown_summary
 from repro.reports.summary import Line, tally
 from repro.reports.text import printable
+from repro.session import Runner
+from repro.store.baseline import baseline_for
+from repro.store.records import Plan
+from repro.store.runs import Journal, Run, create_run, describe_run, read_run
+from repro.store.snapshot import Snapshot, snapshot_of
+from repro.workflows.nightly.comparison import Comparison, Kind, compare
+from repro.workflows.nightly.schedule import (
+    last_night,
+    plan_digest,
+    recent_nights,
+    still_to_run,
+    vouches_for,
+    worth_retrying,
+)
+from repro.workflows.required import skipped_though_required
 
 NIGHTS_IN_REPORT = 30
 REPORTS = ("summary.md", "junit.xml", "comparison.json", "report.html")

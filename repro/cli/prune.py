@@ -8,8 +8,8 @@ import click
 
 from repro.cli.history_options import results_option
 from repro.errors import ReproError
-from repro.history.prune import delete_run, prunable
 from repro.reports.text import printable
+from repro.workflows.prune import delete_run, prunable
 
 
 @click.command("prune")

@@ -14,9 +14,9 @@ from repro.errors import ReproError
 from repro.model.case import Case
 from repro.model.findings import Findings
 from repro.reports import reduction as report
-from repro.search.rate import NothingToStudy
-from repro.search.reduce.reduction import Options, Reduction, State
-from repro.search.reduce.sandbox import why_unguarded
+from repro.workflows.rate import NothingToStudy
+from repro.workflows.reduce.reduction import Options, Reduction, State
+from repro.workflows.reduce.sandbox import why_unguarded
 
 
 @click.command(cls=ScriptCommand)

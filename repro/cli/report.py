@@ -9,15 +9,15 @@ import click
 from repro.cli.history_options import baseline_option, results_option
 from repro.disk import write_report
 from repro.errors import ReproError
-from repro.history.baseline import baseline_for
-from repro.history.comparison import compare
-from repro.history.snapshot import snapshot_of
-from repro.history.store import find_run, list_runs, read_run, readable_runs
 from repro.model.findings import Findings
 from repro.reports.html import html_report, runs_by_machine
 from repro.reports.markdown import markdown_summary
 from repro.reports.text import printable
 from repro.reports.upstream import choose_failure, upstream_report
+from repro.store.baseline import baseline_for
+from repro.store.runs import find_run, list_runs, read_run, readable_runs
+from repro.store.snapshot import snapshot_of
+from repro.workflows.nightly.comparison import compare
 
 
 @click.command("report")

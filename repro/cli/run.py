@@ -4,13 +4,13 @@ import click
 
 from repro.cli.running import RunRequest, open_runner, run_cases, run_options, say
 from repro.cli.script_command import ScriptCommand
-from repro.history.requirements import skipped_though_required
-from repro.history.store import Journal, create_run, describe_run
-from repro.isolation.engine import Fork
-from repro.machine.programs import require_python
+from repro.engine.controller.engine import Fork
+from repro.machine.interpreters import require_python
 from repro.model.outcome import Outcome
 from repro.reports.summary import summary
 from repro.reports.text import describe, printable
+from repro.store.runs import Journal, create_run, describe_run
+from repro.workflows.required import skipped_though_required
 
 
 @click.command("run", cls=ScriptCommand)

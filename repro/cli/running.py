@@ -18,18 +18,18 @@ from repro.cli.options import (
     timeout_option,
 )
 from repro.disk import encode
-from repro.environments.target import Target
+from repro.engine.controller.engine import Engine, Fork
+from repro.environments.choice import Target
 from repro.errors import ReproError
-from repro.history.requirements import check_required, split_words
-from repro.history.runner import Runner
-from repro.history.store import Journal
-from repro.isolation.discovery import command_case, find_cases
-from repro.isolation.engine import Engine, Fork
 from repro.machine.visibility import on_each_gpu
 from repro.model.case import Case
 from repro.model.result import Result
 from repro.reports.summary import Line, row
 from repro.reports.text import describe, printable
+from repro.session import Runner
+from repro.store.runs import Journal
+from repro.workflows.discovery import command_case, find_cases
+from repro.workflows.required import check_required, split_words
 
 
 @dataclass

@@ -7,9 +7,9 @@ from repro.cli.script_command import ScriptCommand
 from repro.errors import ReproError
 from repro.model.outcome import Outcome
 from repro.reports import timeline
-from repro.search.bisect.candidates import range_ends
-from repro.search.bisect.prober import probing
-from repro.search.bisect.scan import scan
+from repro.workflows.bisect.candidates import range_ends
+from repro.workflows.bisect.prober import probing
+from repro.workflows.bisect.scan import scan
 
 
 @click.command(cls=ScriptCommand)

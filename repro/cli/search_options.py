@@ -18,15 +18,15 @@ from repro.cli.options import (
     timeout_option,
     variant_option,
 )
-from repro.environments.target import Target
-from repro.history.runner import Runner
-from repro.history.store import Journal, create_run
-from repro.isolation.discovery import one_case
-from repro.isolation.engine import Engine
+from repro.engine.controller.engine import Engine
+from repro.environments.choice import Target
 from repro.model.case import Case
 from repro.model.header import read_source
 from repro.model.result import Result
 from repro.reports.text import printable
+from repro.session import Runner
+from repro.store.runs import Journal, create_run
+from repro.workflows.discovery import one_case
 
 _OPTIONS = (
     variant_option,

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from repro.cli.history_options import results_option
 from repro.disk import encode
 from repro.errors import ReproError
-from repro.history.store import find_run, read_run
 from repro.reports.summary import tally
 from repro.reports.text import describe, printable
+from repro.store.runs import find_run, read_run
 
 
 @click.command("show")

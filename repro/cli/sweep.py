@@ -7,14 +7,14 @@ import click
 from repro.cli.options import command_option
 from repro.cli.script_command import ScriptCommand
 from repro.cli.search_options import SearchRequest, no_answer, progress, search_options, study
-from repro.environments.kernel_caches import without_kernel_caches
+from repro.environments.cache.kernel_caches import without_kernel_caches
 from repro.errors import ReproError
-from repro.isolation.discovery import command_case
 from repro.model.findings import Findings
 from repro.reports import sweep as report
-from repro.search.rate import NothingToStudy
-from repro.search.sweep.settings import read_settings
-from repro.search.sweep.sweep import Sweep
+from repro.workflows.discovery import command_case
+from repro.workflows.rate import NothingToStudy
+from repro.workflows.sweep.settings import read_settings
+from repro.workflows.sweep.sweep import Sweep
 
 
 @click.command(cls=ScriptCommand)

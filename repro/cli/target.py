@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from repro.environments.choice import Target
 from repro.environments.options import OPTIONS, Option
-from repro.environments.target import Target
 
 _SPEC_OPTIONS = ("--with", "--good", "--bad", "--from", "--to")
 

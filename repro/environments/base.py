@@ -8,10 +8,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from repro.digest import digest
 from repro.environments.files import place, walk
-from repro.environments.keys import digest
-from repro.environments.plan import Base
-from repro.environments.pythons import Installation
+from repro.environments.resolve.lock import Base
+from repro.environments.resolve.pythons import Installation
 
 LARGEST_COPY = 1 << 20
 """Smaller files are copied, so that a script which edits one cannot reach the original."""

@@ -18,9 +18,9 @@ from typing import Any
 
 import requests
 
-from repro.environments.catalog import TIMEOUT, open_session
-from repro.environments.indexes import Indexes
-from repro.environments.plan import Wheel
+from repro.environments.indexes.catalog import TIMEOUT, open_session
+from repro.environments.indexes.settings import Indexes
+from repro.environments.resolve.lock import Wheel
 
 _TRITON = re.compile(r"(pytorch-)?triton(-xpu|-rocm)?")
 _CUDA = re.compile(r"nvidia-(cudnn|cusolver)(-cu\d+)?")

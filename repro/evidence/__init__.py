@@ -1,1 +1,1 @@
-"""Says where and why a case failed."""
+"""Reads a process, whoever started it: its backtraces, its waits and its libraries."""

@@ -11,7 +11,7 @@ MOST_FRAMES = 120
 LONGEST_CYCLE = 48
 IMPORT_MACHINERY = "<frozen importlib"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_HARNESS = (f"{_PACKAGE}/isolation/", f"{_PACKAGE}/pytest_plugin/")
+_HARNESS = (f"{_PACKAGE}/engine/", f"{_PACKAGE}/pytest_plugin/")
 _TEST_RUNNER = ("/_pytest/", "/pluggy/")
 
 

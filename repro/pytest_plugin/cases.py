@@ -9,18 +9,18 @@ import pytest
 from _pytest.runner import pytest_runtest_protocol as standard_protocol
 from msgspec.structs import replace
 
+from repro.engine.controller.engine import Fork
 from repro.errors import ReproError
-from repro.history.requirements import check_required, is_required, split_words
-from repro.isolation.discovery import bundled_cases, case_name, script_cases
-from repro.isolation.engine import Fork
 from repro.machine.visibility import on_each_gpu
 from repro.model.case import Case
 from repro.model.header import read_header
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.pytest_plugin.session import Session, add_properties
+from repro.pytest_plugin.state import Session, add_properties
 from repro.pytest_plugin.workers import orders_of
 from repro.reports.text import describe, printable
+from repro.workflows.discovery import bundled_cases, case_name, script_cases
+from repro.workflows.required import check_required, is_required, split_words
 
 NAME = "repro-cases"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from repro.pytest_plugin.target import add_options
+from repro.pytest_plugin.environment import add_options
 
 HEADER_BYTES = 1 << 16
 
@@ -92,6 +92,6 @@ class _ResultWatcher:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "repro_result"):
-            from repro.pytest_plugin.closing import Closing
+            from repro.pytest_plugin.summary import Closing
 
             Closing.of(self._config).add(report)

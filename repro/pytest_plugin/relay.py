@@ -13,9 +13,9 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from repro.isolation.classify import SKIP_STATUS
-from repro.isolation.worker._repro_notes import Notes
-from repro.isolation.worker._repro_script import note_exception
+from repro.engine.verdict.classify import SKIP_STATUS
+from repro.engine.worker._repro_notes import Notes
+from repro.engine.worker._repro_script import note_exception
 
 
 class Relay:

@@ -13,13 +13,13 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from repro.isolation.function import FunctionRunner
-from repro.isolation.worker._repro_notes import Notes
+from repro.engine.controller.function import FunctionRunner
+from repro.engine.worker._repro_notes import Notes
 from repro.model.case import Case
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.pytest_plugin.relay import Relay
-from repro.pytest_plugin.session import Session
+from repro.pytest_plugin.state import Session
 from repro.pytest_plugin.verdicts import ORDINARY, expected_outcomes, unreported_phase, with_verdict
 
 # For a fresh interpreter to start and collect, before the test's own limit runs.

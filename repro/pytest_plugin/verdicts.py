@@ -7,7 +7,7 @@ from _pytest.skipping import evaluate_condition
 
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.pytest_plugin.session import add_properties
+from repro.pytest_plugin.state import add_properties
 from repro.reports.text import describe, printable
 
 When = Literal["setup", "call", "teardown"]

@@ -13,8 +13,8 @@ import pytest
 from repro.pytest_plugin.registry import registered
 
 if TYPE_CHECKING:
-    from repro.history.journal import Journal
-    from repro.history.remote import Mirror
+    from repro.store.journal import Journal
+    from repro.store.remote import Mirror
 
 NAME = "repro-workers"
 
@@ -61,7 +61,7 @@ class Controller:
             if message is None and mirror is None:
                 return
             from repro.errors import ReproError
-            from repro.history.remote import Mirror
+            from repro.store.remote import Mirror
 
             mirror = mirror or Mirror(results_folder(self._config))
             try:
@@ -76,7 +76,7 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if closing := getattr(node, "workeroutput", {}).get("repro"):
-            from repro.pytest_plugin.closing import Closing
+            from repro.pytest_plugin.summary import Closing
 
             Closing.of(self._config).add_machine(closing)
 
@@ -96,8 +96,8 @@ def open_journal(config: pytest.Config) -> "Journal":
 
     from msgspec.structs import replace
 
-    from repro.history.journal import Journal, create_run, describe_run, open_run, run_folder
-    from repro.history.remote import Opening, RemoteJournal
+    from repro.store.journal import Journal, create_run, describe_run, open_run, run_folder
+    from repro.store.remote import Opening, RemoteJournal
 
     orders = orders_of(config)
     if orders is None:

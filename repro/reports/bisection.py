@@ -12,12 +12,12 @@ from repro.machine.variables import is_secret, without_credentials
 from repro.model.outcome import Outcome
 from repro.reports.text import describe, printable
 from repro.reports.timeline import point_fields, yank_mark
-from repro.search.bisect.axis import Point
-from repro.search.bisect.bisection import Answer
-from repro.search.bisect.blame import Blame
-from repro.search.bisect.conclusion import Conclusion
-from repro.search.bisect.judge import summary
-from repro.search.failure import hit_limit
+from repro.workflows.bisect.axis import Point
+from repro.workflows.bisect.bisection import Answer
+from repro.workflows.bisect.blame import Blame
+from repro.workflows.bisect.conclusion import Conclusion
+from repro.workflows.bisect.judge import summary
+from repro.workflows.failure import hit_limit
 
 
 def as_text(conclusion: Conclusion) -> str:

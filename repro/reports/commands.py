@@ -2,7 +2,7 @@
 
 import shlex
 
-from repro.environments.kernel_caches import without_kernel_caches
+from repro.environments.cache.kernel_caches import without_kernel_caches
 from repro.machine.variables import is_secret
 from repro.model.case import Case
 

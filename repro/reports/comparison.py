@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from repro.history.comparison import Comparison, Difference, Kind
-from repro.history.facts import in_brief
-from repro.history.snapshot import by_case, failure_identity, most_telling
-from repro.history.store import Run
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.next_step import bisect_commands
 from repro.reports.text import printable
+from repro.store.facts import in_brief
+from repro.store.runs import Run
+from repro.store.snapshot import by_case, failure_identity, most_telling
+from repro.workflows.nightly.comparison import Comparison, Difference, Kind
 
 _PLURAL = (Kind.NEW_FAILURE, Kind.DIFFERENT_FAILURE, Kind.NEW_CASE)
 

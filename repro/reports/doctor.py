@@ -5,7 +5,6 @@ from textwrap import fill
 
 from msgspec import Struct
 
-from repro.history.facts import KEY_PACKAGES, limit, size
 from repro.machine.checks import (
     VENDOR_APIS,
     driver_check_name,
@@ -20,6 +19,7 @@ from repro.model.machine import Fingerprint, Gpu
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.text import describe, printable
+from repro.store.facts import KEY_PACKAGES, limit, size
 
 
 class Device(Struct, kw_only=True):

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from repro.environments.cache import Cache, Cached
-from repro.environments.location import format_size
+from repro.environments.cache.budget import Cache, Cached
+from repro.environments.cache.location import format_size
 from repro.environments.names import headline
 from repro.reports.text import printable
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from repro.history.facts import Facts, changes, in_brief
-from repro.history.snapshot import by_case, most_telling, run_facts, tally
-from repro.history.store import Run, read_run
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.gpus import gpu_notes
 from repro.reports.text import describe, printable
+from repro.store.facts import Facts, changes, in_brief
+from repro.store.runs import Run, read_run
+from repro.store.snapshot import by_case, most_telling, run_facts, tally
 
 MARKS = {
     Outcome.PASS: "ok",

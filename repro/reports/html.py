@@ -9,12 +9,12 @@ from pathlib import Path
 from markupsafe import Markup
 
 from repro.disk import encode
-from repro.history.comparison import Comparison
-from repro.history.store import read_info
 from repro.reports.comparison import headline, title, transition
 from repro.reports.grid import MARKS, Cell, Grid
 from repro.reports.templating import render
 from repro.reports.text import printable
+from repro.store.runs import read_info
+from repro.workflows.nightly.comparison import Comparison
 
 # A browser takes seconds to lay out a year, so a long history opens on its end.
 RECENT_RUNS = 90

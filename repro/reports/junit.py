@@ -3,11 +3,11 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from repro.history.comparison import Comparison
-from repro.history.store import Run
 from repro.model.outcome import Outcome
 from repro.reports.comparison import headline, telling_results, transition
 from repro.reports.text import describe, printable
+from repro.store.runs import Run
+from repro.workflows.nightly.comparison import Comparison
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
-from repro.history.comparison import Comparison
-from repro.history.store import Run
 from repro.reports.comparison import headline, remarks, telling_results, title, transition
 from repro.reports.gpus import gpu_notes
 from repro.reports.next_step import bisect_commands
 from repro.reports.templating import render
 from repro.reports.text import describe
+from repro.store.runs import Run
+from repro.workflows.nightly.comparison import Comparison
 
 # GitHub drops a summary of more than 1 MiB.
 MOST_ROWS = 100

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Iterator
 
-from repro.history.comparison import Comparison, Kind
-from repro.history.facts import KEY_PACKAGES
 from repro.model.case import Case
 from repro.model.machine import is_check
 from repro.model.result import Result
+from repro.store.facts import KEY_PACKAGES
+from repro.workflows.nightly.comparison import Comparison, Kind
 
 MOST_COMMANDS = 5
 Versions = dict[str, tuple[str, str]]

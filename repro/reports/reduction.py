@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from repro.model.case import Case
 from repro.reports.commands import shell_command
 from repro.reports.text import printable
-from repro.search.reduce.reduction import State
+from repro.workflows.reduce.reduction import State
 
 LONGEST_SHOWN = 40
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from repro.history.requirements import is_required
 from repro.model.machine import Fingerprint, is_check
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.gpus import gpu_notes
 from repro.reports.text import printable
+from repro.workflows.required import is_required
 
 # In a longer run, the table leaves out the passes that need no remark.
 MOST_ROWS = 100

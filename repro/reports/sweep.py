@@ -4,12 +4,12 @@ import json
 import shlex
 from collections import Counter
 
-from repro.evidence.signature import HEAP_CORRUPTION
+from repro.engine.verdict.signature import HEAP_CORRUPTION
 from repro.model.findings import Workaround
 from repro.reports.commands import shell_command
 from repro.reports.text import printable
-from repro.search.sweep.settings import EMPTY
-from repro.search.sweep.sweep import Sweep, Verdict
+from repro.workflows.sweep.settings import EMPTY
+from repro.workflows.sweep.sweep import Sweep, Verdict
 
 
 def command(verdict: Verdict, python: str) -> str:

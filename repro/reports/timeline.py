@@ -5,12 +5,12 @@ from itertools import groupby
 from pathlib import Path
 from string import ascii_uppercase
 
-from repro.history.snapshot import most_telling
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.text import printable
-from repro.search.bisect.axis import Axis, Point
-from repro.search.bisect.judge import summary
+from repro.store.snapshot import most_telling
+from repro.workflows.bisect.axis import Axis, Point
+from repro.workflows.bisect.judge import summary
 
 
 def _worst(point: Point) -> Result | None:

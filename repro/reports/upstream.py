@@ -8,9 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from repro.errors import ReproError
-from repro.history.facts import DRIVER_SECTIONS, facts_of
-from repro.history.snapshot import by_case, failure_identity, most_telling, tally
-from repro.history.store import Run
 from repro.machine.fingerprint import identify
 from repro.model.case import Case
 from repro.model.findings import Findings
@@ -21,6 +18,9 @@ from repro.reports.grid import OUTPUT_TAIL
 from repro.reports.privacy import Scrubber, variables_set_in
 from repro.reports.templating import render
 from repro.reports.text import describe
+from repro.store.facts import DRIVER_SECTIONS, facts_of
+from repro.store.runs import Run
+from repro.store.snapshot import by_case, failure_identity, most_telling, tally
 
 _RELEVANT = re.compile(r"torch|intel|triton|nvidia|cuda|mkl|onednn|oneccl|dpcpp|opencl|^numpy$|^Python$")
 # A machine is often named after these: "h100".

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repro.search.bisect.belief import Tally, assess, next_probe, passes_needed
-from repro.search.bisect.bisection import Patience
+from repro.workflows.belief import Tally, assess, next_probe, passes_needed
+from repro.workflows.bisect.bisection import Patience
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 

@@ -8,8 +8,8 @@ import pytest
 
 from repro.cli.bisect import command
 from repro.errors import ReproError
-from repro.search.bisect.prober import _search_key as search_key
-from repro.search.bisect.values import fill_command
+from repro.workflows.bisect.prober import _search_key as search_key
+from repro.workflows.bisect.values import fill_command
 
 pytestmark = pytest.mark.usefixtures("no_settings")
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from repro.isolation.discovery import bundled_cases, find_cases
-from repro.isolation.engine import Engine
-from repro.isolation.preload import preloadable
+from repro.engine.controller.engine import Engine
+from repro.engine.controller.preload import preloadable
 from repro.model.header import FullSize, ReproTable, Variant, read_header
 from repro.model.outcome import Outcome
+from repro.workflows.discovery import bundled_cases, find_cases
 
 SCRIPTS = sorted(bundled_cases().glob("*.py"))
 CASES = {case.name: case for case in find_cases([])}
@@ -66,7 +66,7 @@ def test_a_fork_server_can_preload_just_what_a_torch_variant_declares():
 
 @pytest.mark.parametrize("script", ["bf16_autocast_training", "f32_training_loop"])
 def test_the_reported_size_is_batch_128_at_224_pixels_with_a_longer_limit(script, monkeypatch):
-    monkeypatch.setattr("repro.isolation.discovery.can_run_full_size", lambda size: False)
+    monkeypatch.setattr("repro.workflows.discovery.can_run_full_size", lambda size: False)
     path = str(bundled_cases() / f"{script}.py")
     for quick, full in zip(find_cases([path]), find_cases([path], full_size=True), strict=True):
         assert quick.reduced and not full.reduced

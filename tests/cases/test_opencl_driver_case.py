@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from repro.isolation.discovery import bundled_cases
+from repro.workflows.discovery import bundled_cases
 
 pytestmark = pytest.mark.skipif(find_spec("pyopencl") is None, reason="pyopencl is not installed")
 

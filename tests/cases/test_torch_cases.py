@@ -5,12 +5,12 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from repro.environments.target import Target
-from repro.isolation.discovery import bundled_cases, find_cases
-from repro.isolation.engine import Engine
+from repro.engine.controller.engine import Engine
+from repro.environments.choice import Target
 from repro.machine.cpu import read_cpu
 from repro.model.case import Case
 from repro.model.outcome import Outcome
+from repro.workflows.discovery import bundled_cases, find_cases
 
 pytestmark = pytest.mark.releases
 
@@ -70,7 +70,7 @@ def engine():
 def quick(monkeypatch):
     # OpenMP threads that spin make a busy machine many times slower.
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
-    monkeypatch.setattr("repro.isolation.discovery.can_run_full_size", lambda size: False)
+    monkeypatch.setattr("repro.workflows.discovery.can_run_full_size", lambda size: False)
 
 
 @pytest.fixture(scope="module")

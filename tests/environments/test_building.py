@@ -12,13 +12,13 @@ import pytest
 from uv import find_uv_bin
 from wheel_index import add_torch_family, build_wheel
 
-from repro.environments.cache import Cache
+from repro.environments.cache.budget import Cache
+from repro.environments.cache.location import cache_folder
+from repro.environments.choice import Target
 from repro.environments.errors import Unavailable
 from repro.environments.files import walk
-from repro.environments.location import cache_folder
-from repro.environments.target import Target
 from repro.errors import ReproError
-from repro.isolation.discovery import command_case, one_case
+from repro.workflows.discovery import command_case, one_case
 
 MEGABYTE = {"lib/__init__.py": "", "lib/data": "x" * 1_000_000}
 

@@ -1,7 +1,7 @@
 import pytest
 
-from repro.environments.indexes import Indexes, read_indexes
-from repro.environments.target import Target
+from repro.environments.choice import Target
+from repro.environments.indexes.settings import Indexes, read_indexes
 from repro.errors import ReproError
 
 pytestmark = pytest.mark.usefixtures("no_settings")

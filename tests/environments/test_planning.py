@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from wheel_index import OWN_PYTHON, PLATFORM, Index, add_torch_family
 
+from repro.environments.choice import Target
 from repro.environments.errors import Unavailable
 from repro.environments.names import IPEX
-from repro.environments.target import Target
 from repro.errors import ReproError
-from repro.isolation.discovery import one_case
+from repro.workflows.discovery import one_case
 
 ALL_THREE = "import torch, torchvision\nimport intel_extension_for_pytorch as ipex"
 NO_GPU = "# /// script\n# [tool.repro]\n# needs-gpu = false\n# ///\n"

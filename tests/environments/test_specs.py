@@ -3,10 +3,10 @@ import random
 import pytest
 
 from repro.cli.target import join_specs
-from repro.environments.location import parse_size
+from repro.environments.cache.location import parse_size
 from repro.environments.names import IPEX
-from repro.environments.pasted import parse_pasted, read_pasted
-from repro.environments.specs import parse_specs
+from repro.environments.resolve.reported import parse_pasted, read_pasted
+from repro.environments.resolve.specs import parse_specs
 from repro.errors import ReproError
 
 

@@ -7,10 +7,10 @@ import pytest
 from programs import ENDINGS, PRELUDE
 from support import deny_ptrace, find_python, run
 
-from repro.evidence.signature import telling_frames
-from repro.isolation.discovery import command_case
+from repro.engine.verdict.signature import telling_frames
 from repro.model.case import Case
 from repro.reports.text import describe
+from repro.workflows.discovery import command_case
 
 FIRST = PRELUDE.count("\n") + 1
 LIBRARY = r"""

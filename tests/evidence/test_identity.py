@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from programs import ENDINGS
 from support import run
 
+from repro.engine.verdict.classify import Verdict
+from repro.engine.verdict.known_issues import known_issues
+from repro.engine.verdict.observation import Observation
+from repro.engine.verdict.result import build_result
+from repro.engine.verdict.signature import signature
 from repro.errors import ReproError
 from repro.evidence import kernel_log
 from repro.evidence.frames import fold
-from repro.evidence.known_issues import known_issues
-from repro.evidence.signature import signature
 from repro.evidence.symbols import library_name, short_name
-from repro.isolation.classify import Verdict
-from repro.isolation.conclusion import build_result
-from repro.isolation.observation import Observation
 from repro.model.case import Case
 from repro.model.evidence import Evidence, Frame, Library, Process, Thread
 from repro.model.outcome import Outcome

@@ -2,11 +2,11 @@ import pytest
 from gpu_trees import intel_gpu, nvidia_gpu
 from stored_runs import result
 
-from repro.history.facts import changes, facts_of
 from repro.machine.checks import expected_devices, untested_gpus
 from repro.machine.fingerprint import take_fingerprint
 from repro.machine.visibility import gpu_of, on_each_gpu
 from repro.model.case import Case
+from repro.store.facts import changes, facts_of
 
 CUDA = Case(name="a.py[cuda]", device="cuda", control="a.py[cpu]")
 CPU = Case(name="a.py[cpu]", device="cpu")

@@ -4,7 +4,7 @@ import pytest
 from programs import PRELUDE
 from support import is_alive
 
-from repro.history.store import find_run, read_run
+from repro.store.runs import find_run, read_run
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from repro.cli.reduce import _Saved
-from repro.isolation import landlock
+from repro.engine.worker import _repro_landlock as landlock
 
 pytestmark = pytest.mark.skipif(not landlock.available(), reason="the kernel does not offer Landlock")
 

@@ -4,9 +4,9 @@ import shutil
 import sys
 
 from repro.model.case import Case
-from repro.search.reduce import mirror
-from repro.search.reduce.mirror import Mirror, plan_mirror
-from repro.search.reduce.sandbox import Sandbox
+from repro.workflows.reduce import folder_copy as mirror
+from repro.workflows.reduce.folder_copy import Mirror, plan_mirror
+from repro.workflows.reduce.sandbox import Sandbox
 
 
 def contents(folder):

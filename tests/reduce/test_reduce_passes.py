@@ -7,11 +7,11 @@ from pathlib import Path
 import libcst as cst
 import pytest
 
-from repro.search.reduce.edit import Context, Hints
-from repro.search.reduce.passes import propose
-from repro.search.reduce.planner import Planner, changes_of
-from repro.search.reduce.program import Program
-from repro.search.reduce.watch import NOTES, Watch
+from repro.workflows.reduce.batches import Planner, changes_of
+from repro.workflows.reduce.edit import Context, Hints
+from repro.workflows.reduce.instrumentation import NOTES, Watch
+from repro.workflows.reduce.passes import propose
+from repro.workflows.reduce.program import Program
 
 TRAINING = sorted((Path(__file__).parents[2] / "benchmarks/training").glob("*.py"))
 ODD_SYNTAX = """\

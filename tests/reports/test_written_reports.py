@@ -5,9 +5,6 @@ import pytest
 from markdown_it import MarkdownIt
 from stored_runs import result, store
 
-from repro.history.comparison import compare
-from repro.history.snapshot import snapshot_of
-from repro.history.store import Journal, create_run, read_run
 from repro.model.case import Case
 from repro.model.evidence import Evidence
 from repro.model.findings import Findings, Workaround
@@ -17,6 +14,9 @@ from repro.reports.junit import junit_xml
 from repro.reports.markdown import markdown_summary
 from repro.reports.privacy import Scrubber
 from repro.reports.upstream import upstream_report
+from repro.store.runs import Journal, create_run, read_run
+from repro.store.snapshot import snapshot_of
+from repro.workflows.nightly.comparison import compare
 
 PIECES = [
     "<b>x</b>",

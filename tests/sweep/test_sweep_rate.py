@@ -6,7 +6,14 @@ import pytest
 from repro.errors import ReproError
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.search.rate import NothingToStudy, Rate, chance_of_luck, clean_runs_needed, first_failure, measure
+from repro.workflows.rate import (
+    NothingToStudy,
+    Rate,
+    chance_of_luck,
+    clean_runs_needed,
+    first_failure,
+    measure,
+)
 
 PASSED = Result(case="a.py", outcome=Outcome.PASS, reason="")
 FAILED = Result(case="a.py", outcome=Outcome.ABORT, reason="", signature="abort")

@@ -7,9 +7,9 @@ from repro.errors import ReproError
 from repro.model.case import Case
 from repro.model.evidence import Library
 from repro.model.machine import Cpu
-from repro.search.sweep.imports import import_orders
-from repro.search.sweep.settings import read_settings
-from repro.search.sweep.trials import make_trials
+from repro.workflows.sweep.imports import import_orders
+from repro.workflows.sweep.settings import read_settings
+from repro.workflows.sweep.trials import make_trials
 
 TORCH = [Library(runtime, "/lib/libtorch_cpu.so", "") for runtime in ("oneDNN", "MKL")]
 AVX = ("sse4_1", "avx")

@@ -1,0 +1,26 @@
+"""Reads the worker's notes into an observation."""
+
+from typing import Any
+
+from repro.engine.verdict.observation import Ending, Observation
+from repro.evidence.frames import python_frame, tidy
+from repro.model.evidence import Raised
+
+
+def apply_notes(seen: Observation, records: list[Any]) -> None:
+    for record in records:
+        match record:
+            case "started", _, script:
+                seen.script = script
+            case "exited", code, message, frames if seen.ending is None:
+                seen.ending = Ending(
+                    code=code, raised=_raised("SystemExit", message, frames) if code else None
+                )
+            case "raised", name, message, frames, causes if seen.ending is None:
+                seen.ending = Ending(code=1, raised=_raised(name, message, frames), causes=causes)
+            case ("finalizing",):
+                seen.finalized = True
+
+
+def _raised(name: str, message: str, frames: list[tuple[str, int, str]]) -> Raised:
+    return Raised(type=name, message=message, frames=tidy([python_frame(*frame) for frame in frames]))

@@ -1,0 +1,69 @@
+"""Python frames from the processes themselves: see `worker/_repro_self_report.py`.
+
+They stand in where ptrace is denied, and where a path is not ASCII, which pystack cannot read.
+"""
+
+import os
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from repro.engine.worker._repro_self_report import ASK_FRAMES, FORCE_FRAMES
+from repro.evidence import dumps
+from repro.machine import linux, procfs
+from repro.model.evidence import Thread
+
+ANSWER_SECONDS = 0.2
+
+
+class SelfReports:
+    def __init__(self) -> None:
+        import tempfile
+
+        self._scratch = tempfile.TemporaryDirectory(prefix="repro-self-reports-", ignore_cleanup_errors=True)
+        self.folder = self._scratch.name
+
+    def threads(self, pid: int, while_waiting: Callable[[], None]) -> list[Thread]:
+        dump = self._ask(pid, ASK_FRAMES, while_waiting) or self._ask(pid, FORCE_FRAMES, while_waiting)
+        return dumps.parse(dump, main=pid)
+
+    def position(self, pid: int, while_waiting: Callable[[], None]) -> object:
+        return self._ask(pid, ASK_FRAMES, while_waiting) or None
+
+    def own_threads(self, pids: Collection[int]) -> set[int]:
+        return {int(tid) for pid in pids for tid in self._read(f"{pid}.listener").split()}
+
+    def crashed_threads(self, pid: int, tid: int = 0) -> list[Thread]:
+        return dumps.parse(self._read(f"{pid}.crash"), main=pid, faulted=tid)
+
+    def events(self) -> list[tuple[str, int, int]]:
+        lines = map(str.split, self._read("events").splitlines())
+        return [(what, int(pid), int(status)) for what, pid, status in lines]
+
+    def maps_at_exit(self) -> dict[int, str]:
+        return {int(path.stem): self._read(path.name) for path in Path(self.folder).glob("*.maps")}
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+    def _read(self, name: str) -> str:
+        with suppress(OSError):
+            return Path(self.folder, name).read_text(errors="replace")
+        return ""
+
+    def _ask(self, pid: int, number: int, while_waiting: Callable[[], None]) -> str:
+        listeners = self.own_threads([pid]).intersection(procfs.numbers(pid, "task"))
+        # At interpreter exit the handler goes before the thread does, and the signal would kill.
+        if not listeners or not procfs.has_signal(procfs.status(pid), "SigCgt", FORCE_FRAMES):
+            return ""
+        os.truncate(f"{self.folder}/{pid}.frames", 0)
+        linux.signal_thread(pid, listeners.pop(), number)
+        deadline, answer = time.monotonic() + ANSWER_SECONDS, ""
+        while time.monotonic() < deadline:
+            time.sleep(0.005)
+            while_waiting()
+            previous, answer = answer, self._read(f"{pid}.frames")
+            if answer and answer == previous:
+                break
+        return answer

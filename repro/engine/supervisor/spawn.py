@@ -1,0 +1,91 @@
+"""Starts a process for the supervisor, held at a gate until it is being traced."""
+
+import os
+import resource
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from repro.engine.channel import Request
+from repro.engine.worker._repro_notes import SIZE, Notes
+from repro.machine import linux
+
+WORKER = Path(__file__).parents[1] / "worker"
+
+
+class Ends(NamedTuple):
+    """The descriptors that a new process gets."""
+
+    notes: int
+    gate: int
+    out: int
+    err: int
+
+
+def new_notes() -> int:
+    descriptor = os.memfd_create("repro-notes")
+    os.ftruncate(descriptor, SIZE)
+    return descriptor
+
+
+def write_job(notes: Notes, request: Request, reports: str = "", **extra: Any) -> None:
+    job = {"script": request.script, "args": request.args, "writable": request.writable}
+    notes.write("job", job | {"reports": reports} | extra)
+
+
+@cache
+def _cores_are_piped() -> bool:
+    return Path("/proc/sys/kernel/core_pattern").read_bytes().startswith(b"|")
+
+
+def forbid_core_file(pid: int) -> None:
+    """A core_pattern that pipes ignores a limit of 0, but stops at 1."""
+    with suppress(OSError):
+        hard = resource.prlimit(pid, resource.RLIMIT_CORE)[1]
+        resource.prlimit(pid, resource.RLIMIT_CORE, (int(_cores_are_piped() and hard != 0), hard))
+
+
+def spawn(request: Request, ends: Ends, keep: Sequence[int] = ()) -> int:
+    pid = os.fork()
+    if pid == 0:
+        try:
+            _become(request, ends, keep)
+        except BaseException as error:
+            os.write(ends.err, os.fsencode(f"cannot start {request.program}: {error}\n"))
+        finally:
+            os._exit(127)
+    return pid
+
+
+def _become(request: Request, ends: Ends, keep: Sequence[int]) -> NoReturn:
+    os.setsid()
+    linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.dup2(ends.out, 1)
+    os.dup2(ends.err, 2)
+    os.chdir(request.cwd)
+    forbid_core_file(0)
+    for name, soft in request.limits.items():
+        kind = getattr(resource, f"RLIMIT_{name.upper()}")
+        resource.setrlimit(kind, (soft, resource.getrlimit(kind)[1]))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    report_folder = os.fsdecode(os.read(ends.gate, 4096).strip())
+    if request.kind == "command":
+        os.execve("/bin/sh", ["sh", "-c", request.program], _command_env(request.env, report_folder))
+    for descriptor in (ends.notes, *keep):
+        os.set_inheritable(descriptor, True)
+    # Unbuffered, or a script that prints steadily would look silent. Its name is there for `ps`.
+    argv = [request.program, "-u", str(WORKER / "boot.py"), str(ends.notes), request.script]
+    os.execve(request.program, argv, request.env)
+
+
+def _command_env(env: dict[str, str], report_folder: str) -> dict[str, str]:
+    env = {"PYTHONUNBUFFERED": "1"} | env
+    if report_folder:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER / "site"), env.get("PYTHONPATH")]))
+        env["REPRO_SELF_REPORTS"] = report_folder
+    return env

@@ -1,0 +1,1 @@
+"""From what the supervisor saw to a result, in pure functions."""

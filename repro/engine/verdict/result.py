@@ -1,0 +1,153 @@
+"""Turns an observation and its verdict into a result: whom to blame, where and when."""
+
+import re
+
+from repro.engine.verdict.classify import Verdict
+from repro.engine.verdict.known_issues import known_issues
+from repro.engine.verdict.observation import Observation
+from repro.engine.verdict.signature import signature
+from repro.evidence.backtrace import FINALIZE
+from repro.evidence.frames import IMPORT_MACHINERY, group_alike
+from repro.evidence.libraries import clashes
+from repro.evidence.symbols import is_system
+from repro.model.case import Case
+from repro.model.evidence import Evidence, Frame, Process, Thread
+from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
+from repro.model.result import Phase, Result
+
+LAST_LINES = 12
+NO_PTRACE = (
+    "ptrace was not available, so there are no native frames; to get them, set kernel.yama.ptrace_scope "
+    "to 0 or 1, add SYS_PTRACE to the container, and run outside any debugger"
+)
+_IMPORT = re.compile(r"\s*(import|from)\s")
+
+
+def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict[str, str]) -> Result:
+    outcome = verdict.outcome
+    result = Result(
+        case=case.name,
+        outcome=outcome,
+        reason=verdict.reason,
+        phase="exit" if outcome is Outcome.PASS else "run",
+        seconds=round(seen.seconds, 3),
+        mode="fork" if seen.forked else "fresh",
+        proven=outcome is Outcome.HANG and seen.stop == "deadlock",
+        warnings=_warnings(seen, verdict),
+        unkillable=seen.unkillable,
+        versions=versions,
+        spec=case,
+        output=seen.output,
+        evidence=Evidence(
+            libraries=list(dict.fromkeys(library for group in seen.libraries for library in group)),
+            kernel_log=seen.kernel_log,
+        ),
+    )
+    if outcome.failed:
+        _add_evidence(result, seen, verdict.culprit)
+    return result
+
+
+def _add_evidence(result: Result, seen: Observation, culprit: int | None) -> None:
+    evidence = result.evidence
+    evidence.processes = ranked(seen.processes, seen.script, culprit)
+    evidence.raised = seen.ending.raised if seen.ending else None
+    stopped = seen.death is None
+    evidence.last_words = "\n".join(
+        (seen.output if stopped else seen.stderr_tail).splitlines()[-LAST_LINES:]
+    )[-3000:]
+    if stopped:
+        evidence.silent_seconds = round(seen.seconds - seen.last_progress, 1)
+    by_exception = result.outcome is Outcome.ERROR
+    backtraces = [] if by_exception else [t.frames for process in evidence.processes for t in process.threads]
+    backtraces.append(evidence.raised.frames if evidence.raised else [])
+    own = _own_frame(backtraces, seen.script)
+    at_exit = (
+        seen.ending is not None and culprit in (None, seen.pid) and not (by_exception and evidence.raised)
+    )
+    result.phase = "exit" if at_exit else _phase(own[0] if own else backtraces[0], seen.script)
+    if own and not (at_exit and own[0] is backtraces[-1]):
+        result.line, result.line_text = own[1].line, own[1].text.strip()
+    result.signature = signature(result, seen.script)
+    evidence.known_issues = known_issues(result)
+
+
+def _own_frame(backtraces: list[list[Frame]], script: str) -> tuple[list[Frame], Frame] | None:
+    found = ((frames, frame) for frames in backtraces for frame in frames if script and frame.file == script)
+    return next(found, None)
+
+
+def _phase(frames: list[Frame], script: str) -> Phase:
+    python = [frame for frame in frames if frame.kind == "python"]
+    if not script and any(
+        frame.function.startswith(FINALIZE) or frame.function == "_shutdown" for frame in frames
+    ):
+        return "exit"
+    # An import that a library does lazily, in the middle of its work, is part of the run.
+    for inner, frame in zip([None, *python], python, strict=False):
+        called_import = inner is not None and (
+            inner.file.startswith(IMPORT_MACHINERY) or "/importlib/" in inner.file
+        )
+        outermost = frame.file == script if script else frame is python[-1]
+        if outermost and (called_import or _IMPORT.match(frame.text)):
+            return "import"
+    return "run"
+
+
+def ranked(processes: list[Process], script: str = "", culprit: int | None = None) -> list[Process]:
+    """The most telling process first, and in each the most telling thread."""
+    for process in processes:
+        threads = sorted(
+            process.threads, key=lambda thread: (_rank(thread, script), thread.tid != process.pid)
+        )
+        process.threads = group_alike(threads)
+    return sorted(
+        processes,
+        key=lambda p: (
+            p.pid != culprit,
+            bool(p.signal),
+            _rank(p.threads[0], script) if p.threads else (True,),
+        ),
+    )
+
+
+def _rank(thread: Thread, script: str) -> tuple[bool, ...]:
+    """Low for a thread that faulted, or that is stuck in a library on the script's behalf."""
+    python = [frame for frame in thread.frames if frame.kind == "python"]
+    innermost = next((frame for frame in thread.frames if not is_system(frame)), None)
+    joining = "child process" in thread.waits_on or any(
+        frame.function in ("join", "_shutdown") and is_system(frame) for frame in python
+    )
+    return (
+        not thread.faulted,
+        not python and thread.waits_on != "spinning",
+        joining,
+        not any(frame.file == script for frame in python),
+        thread.waits_on == "blocked on the GIL",
+        innermost is None or innermost.kind != "native",
+    )
+
+
+def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
+    warnings = [*seen.warnings, *dict.fromkeys(line for group in seen.libraries for line in clashes(group))]
+    if seen.kernel_log.gpu_reset or seen.kernel_log.gpu_wedged:
+        warnings.append("the kernel logged a GPU fault or reset while it ran")
+    fatal = {*CRASH_BY_SIGNAL, *["SIGKILL"] * (seen.out_of_memory or seen.kind == "command")}
+    crashes = [d for d in seen.child_deaths if d.signal in fatal and d.pid != verdict.culprit]
+    warnings += [f"{death.label} (pid {death.pid}) died of {death.signal}" for death in crashes[:3]]
+    if verdict.outcome is Outcome.PASS and seen.kind == "command":
+        if seen.script:
+            warnings.append("it replaced itself with another program, so only the exit status was checked")
+        if not seen.traced:
+            warnings.append("ptrace was not available, so a crash that the shell ignored would not be seen")
+    if seen.leftovers:
+        warnings.append(
+            f"it left {seen.leftovers} process{'es' * (seen.leftovers > 1)} running, which we killed"
+        )
+    if seen.unkillable:
+        warnings.append(
+            f"SIGKILL did not end pid {', '.join(map(str, seen.unkillable))}; a driver may be stuck"
+        )
+    if not seen.traced and verdict.outcome.failed and verdict.outcome is not Outcome.ERROR:
+        warnings.append(NO_PTRACE)
+    return warnings

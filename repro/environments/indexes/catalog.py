@@ -1,0 +1,182 @@
+"""The releases that the indexes offer for this platform, yanked ones included."""
+
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+import requests
+from msgspec import Struct
+from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+from pypi_simple import (
+    ACCEPT_JSON_PREFERRED,
+    PYPI_SIMPLE_ENDPOINT,
+    DistributionPackage,
+    ProjectPage,
+    UnsupportedContentTypeError,
+)
+from requests.adapters import HTTPAdapter
+
+from repro.digest import digest
+from repro.disk import replace_file, writing
+from repro.environments.indexes.settings import Indexes
+from repro.errors import ReproError
+
+TIMEOUT = (10, 60)
+
+
+class Release(Struct, kw_only=True):
+    name: str
+    version: str
+    tags: set[str] = set()
+    """Interpreter and ABI of each wheel for this platform, such as `cp311-cp311`; empty for source only."""
+    requires_python: str = ""
+    yanked: str | None = None
+    """The reason, which may be empty; None when it is not yanked."""
+    source: int = 0
+    """The place, in the order of search, of the first folder or index that has it; -1 for none."""
+
+    @property
+    def parsed(self) -> Version:
+        return Version(self.version)
+
+    def fits(self, python: str) -> bool:
+        try:
+            allowed = SpecifierSet(self.requires_python).contains(python, prereleases=True)
+        except InvalidSpecifier:
+            allowed = True
+        return allowed and (not self.tags.isdisjoint(_tags_of(Version(python).release[:2])) or not self.tags)
+
+    def yank_note(self) -> str:
+        if self.yanked is None:
+            return ""
+        return f"{self.name} {self.version} is yanked: {self.yanked.rstrip('.') or 'no reason is given'}"
+
+
+@cache
+def _tags_of(python: tuple[int, ...]) -> frozenset[str]:
+    interpreter = f"cp{python[0]}{python[1]}"
+    own = tags.cpython_tags(python, [interpreter + ("m" if python < (3, 8) else "")], ["any"])
+    return frozenset(
+        f"{t.interpreter}-{t.abi}" for t in (*own, *tags.compatible_tags(python, interpreter, ["any"]))
+    )
+
+
+@cache
+def _platforms() -> frozenset[str]:
+    return frozenset((*tags.platform_tags(), "any"))
+
+
+def open_session(indexes: Indexes, address: str) -> requests.Session:
+    """Logs in only where the address is on the host of an index that has credentials."""
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=2))
+    wanted = urlsplit(address)
+    for known in map(urlsplit, (address, indexes.default or "", *indexes.extra, *indexes.folders)):
+        if "@" in known.netloc and (known.scheme, known.hostname, known.port) == (
+            wanted.scheme,
+            wanted.hostname,
+            wanted.port,
+        ):
+            session.auth = (unquote(known.username or ""), unquote(known.password or ""))
+            break
+    return session
+
+
+def local_path(address: str) -> Path | None:
+    return Path(unquote(urlsplit(address).path)) if address.startswith("file:") else None
+
+
+class Catalog:
+    def __init__(self, indexes: Indexes, folder: Path, *, offline: bool) -> None:
+        self._indexes = indexes
+        self._folder = folder
+        self._offline = offline
+        self._known: dict[str, list[Release]] = {}
+        self._lock = threading.Lock()
+
+    def releases(self, name: str) -> list[Release]:
+        """Oldest first; empty for a package that no index has."""
+        with self._lock:
+            if name not in self._known:
+                self._known[name] = self._load(name)
+            return self._known[name]
+
+    def _load(self, name: str) -> list[Release]:
+        saved = self._folder / f"{name}-{digest(self._indexes.identity(), _platforms())}.json"
+        if self._offline:
+            try:
+                return msgspec.json.decode(saved.read_bytes(), type=list[Release])
+            except (OSError, msgspec.DecodeError) as error:
+                raise ReproError(
+                    f"the releases of {name} are not in the cache; run the same command with --fetch-only "
+                    "where there is a network"
+                ) from error
+        releases = _releases(name, self._pages(name))
+        with writing(self._folder, "the list of releases"):
+            replace_file(saved, msgspec.json.encode(releases))
+        return releases
+
+    def _pages(self, name: str) -> Iterator[list[DistributionPackage]]:
+        indexes = self._indexes
+        yield [file for folder in indexes.folders for file in self._page(folder, name)]
+        for index in () if indexes.no_index else (*indexes.extra, indexes.default or PYPI_SIMPLE_ENDPOINT):
+            files = self._page(f"{index.rstrip('/')}/{name}/", name, extra=index in indexes.extra)
+            yield files
+            if files and indexes.strategy == "first-index":
+                return
+
+    def _page(self, address: str, name: str, *, extra: bool = False) -> list[DistributionPackage]:
+        try:
+            if path := local_path(address):
+                return _local_page(path, name)
+            with open_session(self._indexes, address) as session:
+                response = session.get(address, headers={"Accept": ACCEPT_JSON_PREFERRED}, timeout=TIMEOUT)
+            # PyTorch's indexes lie in a bucket, which answers 403 for a package that it lacks.
+            bucket = extra and response.status_code == 403 and "<Code>AccessDenied" in response.text
+            if response.status_code == 404 or bucket:
+                return []
+            if response.ok:
+                return ProjectPage.from_response(response, name).packages
+            problem = f"it answers {response.status_code} {response.reason}"
+            problem += "; check the credentials" if response.status_code in (401, 403) else ""
+        except (OSError, ValueError, UnsupportedContentTypeError) as error:
+            cause: BaseException = error
+            while deeper := cause.__cause__ or cause.__context__:
+                cause = deeper
+            problem = f"{cause}; --offline uses what is cached"
+        raise ReproError(self._indexes.scrub(f"cannot reach the index at {address}: {problem}"))
+
+
+def _local_page(path: Path, name: str) -> list[DistributionPackage]:
+    page = path / "index.html" if path.is_dir() else path
+    if page.is_file():
+        return ProjectPage.from_html(name, page.read_bytes()).packages
+    links = "".join(f'<a href="#">{file.name}</a>' for file in path.glob("*"))
+    return ProjectPage.from_html(name, links).packages
+
+
+def _releases(name: str, pages: Iterator[list[DistributionPackage]]) -> list[Release]:
+    found: dict[Version, Release] = {}
+    for source, file in ((source, file) for source, page in enumerate(pages) for file in page):
+        if canonicalize_name(file.project or "") != name:
+            continue
+        try:
+            version = Version(file.version or "")
+            wheel = parse_wheel_filename(file.filename)[3] if file.package_type == "wheel" else ()
+        except (InvalidVersion, InvalidWheelFilename):
+            continue
+        usable = {f"{tag.interpreter}-{tag.abi}" for tag in wheel if tag.platform in _platforms()}
+        if usable or file.package_type == "sdist":
+            first = Release(name=name, version=str(version), yanked=file.yanked_reason or "", source=source)
+            release = found.setdefault(version, first)
+            release.tags |= usable
+            release.requires_python = file.requires_python or release.requires_python
+            release.yanked = release.yanked if file.is_yanked else None
+    return [found[version] for version in sorted(found)]

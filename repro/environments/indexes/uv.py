@@ -1,0 +1,102 @@
+"""Calls to uv, and what their failures mean."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+
+from uv import find_uv_bin
+
+from repro.environments.errors import Cancelled, Unavailable
+from repro.environments.indexes.settings import Indexes
+from repro.errors import ReproError
+
+# Either we have read these already, or they would change what goes where.
+_IGNORED = re.compile(
+    r"VIRTUAL_ENV|CONDA_PREFIX|UV_(INDEX_URL|EXTRA_INDEX_URL|PYTHON|SYSTEM_PYTHON|(NO_)?MANAGED_PYTHON"
+    r"|PYTHON_PREFERENCE|NO_CACHE|CACHE_DIR|LINK_MODE|COMPILE_BYTECODE|TORCH_BACKEND|VENV_SEED|WORKING_DIR)"
+)
+_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|File too large|Quota exceeded")
+_NETWORK = re.compile(
+    r"error sending request|Request failed after"
+    r"|HTTP status (server error|client error \((401|403|407|408|429))"
+    r"|could not be queried|lack of valid authentication|40[13] (Unauthorized|Forbidden)|network timeout"
+    r"|error (decoding|reading) (a |response )body|connection (closed|reset)|[Nn]etwork connectivity"
+)
+_OF_THE_RELEASE = re.compile(
+    r"No solution found|Failed to (build|extract|unzip|install|read|download)|[Hh]ash mismatch|404 Not Found"
+    r"|invalid package format|wheel is invalid|can't be installed"
+)
+_OF_THE_MACHINE = re.compile(
+    r"Permission denied|Read-only file system|Input/output error|Too many open files"
+)
+
+
+class Uv:
+    def __init__(self, indexes: Indexes, cache: Path, *, offline: bool) -> None:
+        self.indexes = indexes
+        self.offline = offline
+        self._cache = cache
+
+    def run(
+        self,
+        args: Sequence[str | Path],
+        *,
+        text: str = "",
+        cache: Path | None = None,
+        cancel: Event | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        variables = {name: value for name, value in os.environ.items() if not _IGNORED.fullmatch(name)}
+        command = [
+            find_uv_bin(),
+            *args,
+            "--color=never",
+            "--no-progress",
+            "--cache-dir",
+            cache or self._cache,
+        ]
+        command += ["--offline"] * self.offline + ["--no-index"] * (
+            self.indexes.no_index and args[0] == "pip"
+        )
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            encoding="utf-8",
+            errors="replace",
+            env=variables | self.indexes.uv_variables(),
+        ) as process:
+            try:
+                output, errors = _wait(process, text, cancel)
+            finally:
+                process.kill()
+        if process.returncode:
+            raise explain(self.indexes.scrub(errors), process.returncode)
+        return subprocess.CompletedProcess(command, 0, output, errors)
+
+
+def _wait(process: subprocess.Popen[str], text: str | None, cancel: Event | None) -> tuple[str, str]:
+    while not (cancel and cancel.is_set()):
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(text, timeout=0.1)
+        text = None
+    raise Cancelled
+
+
+def explain(errors: str, status: int) -> ReproError:
+    """Only what is surely the release's own fault is `Unavailable`; anything else stops a search."""
+    start = re.search(r"^\s*(error:|×)", errors, re.MULTILINE)  # noqa: RUF001
+    said = " ".join(errors[start.end() if start else 0 :].split())[:1500] or f"uv ended with status {status}"
+    said = said.replace(" cause: ", ": ")
+    if _FULL_DISK.search(errors):
+        return ReproError(f"the disk is full; try `repro envs prune` or another --cache-dir. uv says: {said}")
+    if _NETWORK.search(errors):
+        return ReproError(f"cannot reach the index; --offline uses what is cached. uv says: {said}")
+    if _OF_THE_RELEASE.search(errors) and not _OF_THE_MACHINE.search(errors):
+        return Unavailable(said)
+    return ReproError(f"uv failed: {said}")

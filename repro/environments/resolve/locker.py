@@ -1,0 +1,243 @@
+"""Turns a request into a plan: a Python that has wheels, and the exact file of every package."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from repro.digest import digest
+from repro.disk import replace_file, writing
+from repro.environments.base import read_base
+from repro.environments.errors import Unavailable
+from repro.environments.indexes.catalog import Catalog
+from repro.environments.indexes.uv import Uv
+from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, PYTHON, TORCH
+from repro.environments.resolve import pairing
+from repro.environments.resolve.lock import Base, Plan, Request, Wheel
+from repro.environments.resolve.pythons import Python, Pythons, inspect
+from repro.environments.resolve.resolver import resolve
+from repro.environments.resolve.selection import NoWheel, Selection
+from repro.errors import ReproError
+from repro.machine.variables import without_credentials
+
+
+class Planner:
+    def __init__(self, uv: Uv, root: Path) -> None:
+        self.catalog = Catalog(uv.indexes, root / "releases", offline=uv.offline)
+        self.pythons = Pythons(uv, root / "pythons")
+        self._uv = uv
+        self._folder = root / "plans"
+        self._bases: dict[str, Base] = {}
+        self._lock = threading.Lock()
+
+    def plan(self, request: Request) -> Plan:
+        base = self._base(request.base) if request.base else None
+        saved = self._folder / f"{digest(request, base, self._uv.indexes.identity())}.json"
+        try:
+            earlier = msgspec.json.decode(saved.read_bytes(), type=Plan)
+        except (OSError, msgspec.DecodeError):
+            earlier = None
+        if self._uv.offline:
+            if earlier is None:
+                raise Unavailable(
+                    "this environment is not in the cache; run the same command with --fetch-only "
+                    "where there is a network"
+                )
+            return earlier
+        if earlier:
+            # The same command gives the same environment tomorrow, but for the newest of what it names.
+            free = {*FAMILY, *request.named, PYTHON}
+            request = replace(
+                request, keep={n: v for n, v in earlier.versions.items() if n not in free} | request.keep
+            )
+        plan = self._without_what_is_missing(request, base)
+        with writing(self._folder, "the plan of an environment"):
+            replace_file(saved, without_credentials(msgspec.json.encode(plan).decode()).encode())
+        return plan
+
+    def _base(self, interpreter: str) -> Base:
+        with self._lock:
+            if interpreter not in self._bases:
+                self._bases[interpreter] = read_base(inspect(interpreter))
+            return self._bases[interpreter]
+
+    def _without_what_is_missing(self, request: Request, base: Base | None) -> Plan:
+        if base and request.named.keys() & FAMILY:
+            # They are compiled against one torch, so they move with it or go.
+            wanted = {Requirement(text).name for text in request.needed} | request.named.keys()
+            tied = tuple(name for name in FAMILY if name in base.versions and name not in wanted)
+            optional = (*(name for name in tied if name != TORCH), *request.optional)
+            request = replace(request, needed=request.needed + tied, optional=optional)
+        try:
+            return self._on_any_python(request, base)
+        except Unavailable as error:
+            for names in dict.fromkeys([*((name,) for name in request.optional), request.optional]):
+                needed = tuple(text for text in request.needed if Requirement(text).name not in names)
+                if needed == request.needed:
+                    continue
+                try:
+                    plan = self._on_any_python(
+                        replace(request, needed=needed), base and replace(base, dropped=names)
+                    )
+                except Unavailable:
+                    continue
+                return replace(plan, notes=(*plan.notes, f"left out {', '.join(names)}: {error}"))
+            raise
+
+    def _pythons(self, request: Request) -> Iterator[Python]:
+        if chosen := request.base or request.interpreter:
+            yield inspect(chosen).python
+            return
+        wish = request.reported.get(PYTHON) or request.keep.get(PYTHON)
+        if wish is None or wish == next(self.pythons.candidates()).version:
+            yield from self.pythons.candidates()
+            return
+        minor = pairing.series(wish)
+        yield from sorted(
+            self.pythons.candidates(), key=lambda p: (pairing.series(p.version) != minor, p.version != wish)
+        )
+
+    def _on_any_python(self, request: Request, base: Base | None) -> Plan:
+        allowed = SpecifierSet(request.requires_python)
+        unfit: Unavailable | None = None
+        unsolved: Unavailable | None = None
+        tried: dict[str, None] = {}
+        for python in self._pythons(request):
+            if python.minor in tried or not allowed.contains(python.version, prereleases=True):
+                continue
+            if unsolved and not python.path:
+                continue
+            tried[python.minor] = None
+            try:
+                Selection(self.catalog, request, python, base).choose()
+            except NoWheel as error:
+                unfit = unfit or error
+                continue
+            try:
+                return self._on(request, python if python.path else self.pythons.fetch(python), base)
+            except Unavailable as error:
+                unsolved = unsolved or error
+                if "was not found in the" in str(error):
+                    break
+        if unsolved:
+            raise unsolved
+        if chosen := request.base or request.interpreter:
+            problem = unfit or f"Python {allowed} is needed"
+            raise Unavailable(f"{problem}, but {chosen} is Python {inspect(chosen).version}")
+        problem = unfit or "Python is needed"
+        limit = f" within {allowed}" if allowed else ""
+        raise Unavailable(f"{problem}; no such Python{limit} is installed, and uv can fetch none")
+
+    def _on(self, request: Request, python: Python, base: Base | None) -> Plan:
+        selection = Selection(self.catalog, request, python, base)
+        selection.choose()
+        notes: list[str] = []
+        versions: dict[str, str] = {}
+        limits = None
+        again = True
+        while again:
+            pinned = {name: pin.version for name, pin in selection.pins.items()}
+            limits = _limits(request, versions | pinned)
+            wheels = self._resolve(request, selection, python, base, limits, notes)
+            versions = {wheel.name: wheel.version for wheel in wheels}
+            again = selection.settle(versions) or _limits(request, versions | pinned) != limits
+        _check_obeyed(selection.requirements(), versions)
+        plan = Plan(python=python, wheels=wheels, base=base)
+        if mixed := _mixed_builds(plan.versions):
+            if request.cpu and "+" not in request.named.get(TORCH, ""):
+                return self._on(replace(request, cpu=False), python, base)
+            notes.append(mixed)
+        notes += [pin.yank_note() for pin in selection.pins.values()]
+        return replace(plan, notes=tuple(dict.fromkeys(filter(None, (*notes, *_remarks(request, plan))))))
+
+    def _resolve(
+        self,
+        request: Request,
+        selection: Selection,
+        python: Python,
+        base: Base | None,
+        limits: list[str],
+        notes: list[str],
+    ) -> tuple[Wheel, ...]:
+        requirements = selection.requirements()
+        if TORCH in selection.pins and not base:
+            # torch and IPEX use both without declaring them.
+            requirements += ["numpy", "setuptools"]
+        elif TORCH in selection.pins and base:
+            requirements += [name for name in ("numpy", "setuptools") if name in base.versions]
+
+        def solve(limits: list[str], exact: dict[str, str]) -> tuple[Wheel, ...]:
+            # A reported version wins over a known limit: it may be the very cause.
+            bounds = [limit for limit in limits if Requirement(limit).name not in exact]
+            bounds += [f"{name}=={version}" for name, version in exact.items()]
+            return resolve(self._uv, python, requirements, bounds, request.keep, base)
+
+        reported = {n: v for n, v in request.reported.items() if n not in (*FAMILY, *request.named, PYTHON)}
+        if reported:
+            with suppress(Unavailable):
+                return solve(limits, reported)
+        try:
+            wheels = solve(limits, {})
+        except Unavailable:
+            firm = [limit for limit in limits if limit.startswith(BUILT_ON_TORCH)]
+            if firm == limits:
+                raise
+            wheels = solve(firm, {})
+            broken = " and ".join(sorted({*limits} - {*firm}))
+            notes.append(f"this torch is known to need {broken}, which the other requirements rule out")
+            limits = firm
+        exact: dict[str, str] = {}
+        for name in sorted(reported.keys() & {wheel.name for wheel in wheels}):
+            with suppress(Unavailable):
+                wheels = solve(limits, exact | {name: reported[name]})
+                exact[name] = reported[name]
+        return wheels
+
+
+def _check_obeyed(requirements: list[str], versions: dict[str, str]) -> None:
+    """uv lets an override replace even a version that it is asked for."""
+    for spec in (Requirement(text.replace("===", "==", 1)) for text in requirements):
+        if (
+            spec.name in versions
+            and not spec.marker
+            and not spec.specifier.contains(versions[spec.name], True)
+        ):
+            raise ReproError(
+                f"uv chose {spec.name} {versions[spec.name]} in place of {spec}; "
+                "take it out of UV_OVERRIDE and of override-dependencies in uv's settings"
+            )
+
+
+def _limits(request: Request, versions: dict[str, str]) -> list[str]:
+    """None for a package whose version the user has named."""
+    chosen = {name for name, text in request.named.items() if Requirement(text).specifier}
+    return sorted({str(limit) for limit in pairing.undeclared_limits(versions) if limit.name not in chosen})
+
+
+def _mixed_builds(versions: dict[str, str]) -> str:
+    for name in versions.keys() & BUILT_ON_TORCH:
+        if TORCH in versions and Version(versions[name]).local != Version(versions[TORCH]).local:
+            return f"{name} {versions[name]} is not built like torch {versions[TORCH]}, and may not load"
+    return ""
+
+
+def _remarks(request: Request, plan: Plan) -> Iterator[str]:
+    versions = plan.versions
+    if {IPEX, TORCH} <= versions.keys() and pairing.series(versions[IPEX]) != pairing.series(versions[TORCH]):
+        yield f"IPEX {versions[IPEX]} is not made for torch {versions[TORCH]}, and may not load"
+    if "+cpu" in versions.get(TORCH, "") and not request.cpu and "+cpu" not in request.named.get(TORCH, ""):
+        yield f"torch {versions[TORCH]} is a CPU build: it will see no GPU"
+    for name, reported in request.reported.items():
+        if name in versions and name not in request.named and Version(versions[name]) != Version(reported):
+            yield f"not matched exactly: the report has {name} {reported}, we have {versions[name]}"
+    if plan.base:
+        old = plan.base.versions
+        moved = [w for w in plan.wheels if w.name in old and w.name not in request.named]
+        if moved:
+            yield "swapped too, to fit: " + ", ".join(f"{w.name} {old[w.name]} to {w.version}" for w in moved)

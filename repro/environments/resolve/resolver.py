@@ -1,0 +1,114 @@
+"""Asks uv for a consistent set of versions, and for the files that hold them."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from repro.digest import digest
+from repro.disk import writing
+from repro.environments.base import copy_metadata
+from repro.environments.files import walk
+from repro.environments.indexes.catalog import local_path
+from repro.environments.indexes.uv import Uv
+from repro.environments.names import FAMILY, PYTHON
+from repro.environments.resolve.lock import Base, Wheel
+from repro.environments.resolve.pythons import Python
+
+# Building these takes hours; another version or another Python has a wheel.
+_WHEELS_ONLY = [
+    f"--only-binary={name}" for name in (*FAMILY, "numpy", "scipy", "pandas", "pillow", "pyopencl")
+]
+_PIN = re.compile(r"^(?: \+ )?([a-z0-9][\w.-]*)(?:==(\S+)(?: \(from (\S+)\))?| @ (\S+))", re.MULTILINE)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with writing(Path(tempfile.gettempdir()), "temporary files"), tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def resolve(
+    uv: Uv,
+    python: Python,
+    requirements: Sequence[str],
+    limits: Sequence[str],
+    keep: Mapping[str, str],
+    base: Base | None,
+) -> tuple[Wheel, ...]:
+    """With a base, only what must be added to it or swapped."""
+    if not requirements:
+        return ()
+    with _scratch() as folder:
+        (folder / "limits.txt").write_text("\n".join(limits))
+        common: list[str | Path] = ["-c", folder / "limits.txt", *_WHEELS_ONLY]
+        text = "\n".join(requirements)
+        if base:
+            uv.run(["venv", "--no-project", "--python", python.path, folder / "venv"])
+            copy_metadata(base, folder / "venv" / python.site)
+            args = ["pip", "install", "--dry-run", "--python", folder / "venv", "-r", "-", *common]
+            said = uv.run(args, text=text).stderr
+        else:
+            # uv keeps the versions that it finds in its output file.
+            (folder / "kept.txt").write_text("".join(f"{n}=={v}\n" for n, v in keep.items() if n != PYTHON))
+            args = ["pip", "compile", "-", "--python", python.path, "-o", folder / "kept.txt", *common]
+            said = uv.run(args, text=text).stdout
+    direct = {line.partition(" @ ")[0].partition("[")[0]: line for line in requirements if " @ " in line}
+    pins = [
+        direct.get(name) or (f"{name} @ {source or url}" if source or url else f"{name}==={version}")
+        for name, version, source, url in _PIN.findall(said)
+    ]
+    return _locate(uv, python, pins) if pins else ()
+
+
+def _locate(uv: Uv, python: Python, pins: list[str]) -> tuple[Wheel, ...]:
+    args = [
+        "pip",
+        "compile",
+        "-",
+        "--python",
+        python.path,
+        "--no-deps",
+        "--no-header",
+        "--format=pylock.toml",
+    ]
+    with _scratch() as folder:
+        # Unless it is given a file, uv writes to the `output-file` of the user's settings.
+        lock = msgspec.toml.decode(uv.run([*args, "-o", folder / "pylock.toml"], text="\n".join(pins)).stdout)
+    return tuple(_wheel(entry, python, folder) for entry in lock["packages"])
+
+
+def _wheel(entry: dict[str, Any], python: Python, lock_folder: Path) -> Wheel:
+    others = [entry[kind] for kind in ("archive", "sdist", "vcs", "directory") if kind in entry]
+    files: list[dict[str, Any]] = entry.get("wheels", []) + others
+    for file in files:
+        file.pop("upload-time", None)
+        if "path" in file:
+            file["path"] = os.path.abspath(lock_folder / file["path"])
+    choices = entry.get("wheels") or files
+    version = entry.get("version", "0")
+    return Wheel(
+        name=entry["name"],
+        version=version,
+        key=f"{entry['name']}-{version}-{digest(python.site, [_identity(file) for file in choices])}",
+        entry=entry,
+        url=choices[0].get("url", "") if len(choices) == 1 else "",
+        size=choices[0].get("size", 0),
+    )
+
+
+def _identity(file: dict[str, Any]) -> object:
+    """A wheel rebuilt under its old name must not be taken for the old one."""
+    place = file.get("path") or file["url"]
+    local = Path(place) if "path" in file else local_path(place)
+    if local and local.is_dir():
+        return place, sorted((path, stat.st_mtime_ns) for path, stat in walk(local))
+    if file.get("hashes"):
+        return unquote(place.partition("?")[0]).rpartition("/")[2], file["hashes"]
+    return place, file.get("commit-id"), local and (local.stat().st_size, local.stat().st_mtime_ns)

@@ -1,0 +1,151 @@
+"""Chooses the releases that uv cannot: those yanked, those paired by rule, and one build among several."""
+
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from repro.environments.errors import Unavailable
+from repro.environments.indexes.catalog import Catalog, Release
+from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
+from repro.environments.resolve import pairing
+from repro.environments.resolve.lock import Base, Request
+from repro.environments.resolve.pythons import Python
+
+
+class NoWheel(Unavailable):
+    """Another Python may do."""
+
+
+class Selection:
+    """The exact pins of one request on one Python."""
+
+    def __init__(self, catalog: Catalog, request: Request, python: Python, base: Base | None) -> None:
+        self._catalog = catalog
+        self._request = request
+        self._python = python
+        self._kept = {n: v for n, v in base.versions.items() if n not in base.dropped} if base else {}
+        self.pins: dict[str, Release] = {}
+        needed = [Requirement(text) for text in request.needed]
+        self.specs = [Requirement(text) for text in request.named.values()]
+        self.specs += [spec for spec in needed if spec.name not in request.named]
+        self._wanted = {spec.name for spec in self.specs}
+        self._direct = {spec.name for spec in self.specs if spec.url}
+
+    def choose(self) -> None:
+        """Pins what is named or reported, and what follows from that."""
+        request = self._request
+        for name in sorted(self._wanted - self._direct):
+            if name in request.named:
+                spec = self._spec(name)
+                if name in self._kept and spec.specifier and spec.specifier.contains(self._kept[name], True):
+                    continue
+                # uv does better with a range: it knows what the other packages allow.
+                if name in (IPEX, TORCH) and not spec.specifier:
+                    continue
+                releases = pairing.matching(spec, self._catalog.releases(name))
+                if (name in FAMILY and spec.specifier) or len({r.parsed.public for r in releases}) == 1:
+                    self._pin(releases)
+            elif name in FAMILY and name in request.reported and not self._follows_named(name):
+                if close := pairing.nearest(request.reported[name], self._catalog.releases(name)):
+                    self._pin(close, cpu="+cpu" in request.reported[name])
+                elif name in (IPEX, TORCH):
+                    pairing.matching(
+                        Requirement(f"{name}=={request.reported[name]}"), self._catalog.releases(name)
+                    )
+        if IPEX in self._wanted and not (
+            self.pins.keys() & BUILT_ON_TORCH and not self.pins.keys() & {IPEX, TORCH}
+        ):
+            self.pair()
+
+    def _follows_named(self, name: str) -> bool:
+        """With another torch or IPEX named, the report's version of this package no longer applies."""
+        named = self._request.named.keys() & {IPEX, TORCH}
+        reported = self._request.reported
+        for other in named:
+            chosen = pairing.matching(self._spec(other), self._catalog.releases(other))[-1].version
+            if name in BUILT_ON_TORCH or pairing.series(chosen) != pairing.series(reported[name]):
+                return True
+        return False
+
+    @property
+    def unpaired(self) -> bool:
+        return IPEX in self._wanted and not ({IPEX} & {*self.pins, *self._direct, *self._kept})
+
+    def pair(self) -> None:
+        ipex, torch = self.pins.get(IPEX), self.pins.get(TORCH)
+        if self._direct & {IPEX, TORCH} or (ipex and torch) or (IPEX in self._kept and not (ipex or torch)):
+            return
+        if ipex is None:
+            version = torch.version if torch else self._kept.get(TORCH)
+            if version is None:
+                ipex = self._pin(self._preferred(IPEX, self._candidates(IPEX)))
+            else:
+                self._follow(IPEX, TORCH, version, pairing.ipex_for_torch(version, self._allowed(IPEX)))
+                return
+        self._follow(TORCH, IPEX, ipex.version, pairing.torch_for_ipex(ipex.version, self._allowed(TORCH)))
+
+    def _follow(self, name: str, leader: str, version: str, releases: list[Release]) -> None:
+        series = pairing.series(version)
+        named = name in self._request.named
+        if name in self._kept and (
+            pairing.series(self._kept[name]) == series or (named and self._spec(name).specifier)
+        ):
+            return
+        if not releases:
+            wanted = f"{name} {series[0]}.{series[1]}"
+            limit = f" that fits {self._spec(name)}" if self._spec(name).specifier else ""
+            raise Unavailable(f"{leader} {version} needs {wanted}, and no index has one{limit}")
+        self._pin(releases)
+
+    def settle(self, versions: dict[str, str]) -> bool:
+        """Pins the builds of what uv picked. Returns whether uv must be asked again."""
+        before = dict(self.pins)
+        for name in FAMILY:
+            if name in versions and name not in self.pins and name not in self._direct:
+                builds = self._builds(name, versions[name])
+                label = self.pins[TORCH].parsed.local if TORCH in self.pins else None
+                if builds:
+                    same = [
+                        build for build in builds if name in BUILT_ON_TORCH and build.parsed.local == label
+                    ]
+                    self._pin(same or builds)
+        if self.unpaired:
+            self.pair()
+        return any(versions.get(name) != pin.version for name, pin in self.pins.items() if name not in before)
+
+    def requirements(self) -> list[str]:
+        specs = [spec for spec in self.specs if not (spec.name == IPEX and self.unpaired)]
+        return [*map(str, specs), *(f"{name}==={pin.version}" for name, pin in self.pins.items())]
+
+    def _spec(self, name: str) -> Requirement:
+        merged = Requirement(name)
+        for spec in self.specs:
+            if spec.name == name and (
+                spec.marker is None or spec.marker.evaluate({"python_version": self._python.minor})
+            ):
+                merged.specifier &= spec.specifier
+        return merged
+
+    def _allowed(self, name: str) -> list[Release]:
+        specifier = self._spec(name).specifier
+        return [r for r in self._catalog.releases(name) if specifier.contains(r.version, prereleases=True)]
+
+    def _candidates(self, name: str) -> list[Release]:
+        return pairing.matching(self._spec(name), self._catalog.releases(name))
+
+    def _preferred(self, name: str, releases: list[Release]) -> list[Release]:
+        return [r for r in self._allowed(name) if r.version == self._request.keep.get(name)] or releases
+
+    def _builds(self, name: str, version: str) -> list[Release]:
+        return [r for r in self._allowed(name) if r.parsed.public == Version(version).public]
+
+    def _pin(self, releases: Sequence[Release], *, cpu: bool = False) -> Release:
+        fitting = [release for release in releases if release.fits(self._python.version)]
+        if not fitting:
+            newest = pairing.best(releases, cpu=False)
+            minors = [f"3.{minor}" for minor in range(7, 40) if newest.fits(f"3.{minor}.99")]
+            needs = " or ".join(minors if len(minors) < 9 else [f"{minors[0]}", "later"]) or "older than 3.7"
+            raise NoWheel(f"{newest.name} {newest.version} needs Python {needs}")
+        chosen = self.pins[fitting[0].name] = pairing.best(fitting, cpu=cpu or self._request.cpu)
+        return chosen

@@ -1,0 +1,170 @@
+"""What a thread waits on, from the system call that it sleeps in."""
+
+import os
+import re
+import struct
+from typing import NamedTuple
+
+from repro.machine import linux, procfs
+
+_NUMBERS = {  # x86-64, aarch64
+    "futex": (202, 98),
+    "wait4": (61, 260),
+    "waitid": (247, 95),
+    "read": (0, 63),
+    "readv": (19, 65),
+    "recvfrom": (45, 207),
+    "recvmsg": (47, 212),
+    "write": (1, 64),
+    "writev": (20, 66),
+    "sendto": (44, 206),
+    "sendmsg": (46, 211),
+    "poll": (7, None),
+    "ppoll": (271, 73),
+    "select": (23, None),
+    "pselect6": (270, 72),
+    "epoll_wait": (232, None),
+    "epoll_pwait": (281, 22),
+    "nanosleep": (35, 101),
+    "clock_nanosleep": (230, 115),
+    "pause": (34, None),
+    "rt_sigsuspend": (130, 133),
+    "rt_sigtimedwait": (128, 137),
+    "ioctl": (16, 29),
+    "flock": (73, 32),
+    "fcntl": (72, 25),
+    "accept4": (288, 242),
+    "connect": (42, 203),
+    "exit": (60, 93),
+}
+_NAMES = {str(numbers[0 if linux.X86_64 else 1]): name for name, numbers in _NUMBERS.items()}
+_FUTEX_WAITS = {0, 6, 9, 11, 13}
+_FUTEX_PRIVATE = 128
+
+
+class Wait(NamedTuple):
+    text: str
+    endless: bool = False
+    """Only another thread or process can end it."""
+    descriptors: tuple[int, ...] = ()
+    """Whoever holds the other end of one of these can end it."""
+    shared_memory: str = ""
+    """So can whoever maps this."""
+    in_transfer: bool = False
+    """In a read or write, for which a socket can have its own time limit."""
+    for_gil: bool = False
+    for_file_lock: bool = False
+
+
+def wait_of(pid: int, tid: int) -> Wait:
+    state = "".join(procfs.stat(tid)[:1])
+    if state in ("Z", "X", ""):
+        return Wait("has exited", endless=state == "Z")
+    if state != "S":
+        names = {"R": "running", "D": "blocked in the kernel, where no signal reaches it"}
+        return Wait(names.get(state, "stopped by a signal"))
+    number, *words = procfs.read(pid, f"task/{tid}/syscall").split() or ["running"]
+    if len(words) < 6:
+        return Wait("blocked")
+    return _interpret(tid, _NAMES.get(number, f"number {number}"), [int(word, 16) for word in words])
+
+
+def leaves_alone(tid: int) -> bool:
+    """Whether a thread at its exit stop ends only itself, as in `pthread_exit`."""
+    return _NAMES.get(procfs.read(tid, "syscall").partition(" ")[0]) == "exit"
+
+
+def _interpret(tid: int, call: str, args: list[int]) -> Wait:
+    match call:
+        case "futex":
+            return _futex(tid, address=args[0], operation=args[1], timed=args[3] != 0)
+        case "wait4" | "waitid":
+            return Wait("blocked until a child process ends", endless=True)
+        case "read" | "readv" | "recvfrom" | "recvmsg":
+            return Wait(f"blocked reading {_name(tid, args[0])}", True, (args[0],), in_transfer=True)
+        case "write" | "writev" | "sendto" | "sendmsg":
+            return Wait(f"blocked writing {_name(tid, args[0])}", True, (args[0],), in_transfer=True)
+        case "poll" | "ppoll":
+            entries = procfs.memory(tid, args[0], 8 * min(args[1], 4096))
+            watched = [fd for fd, _ in struct.iter_unpack("ii", entries) if fd >= 0]
+            return _poll(tid, watched, timed=not _negative(args[2]) if call == "poll" else args[2] != 0)
+        case "select" | "pselect6":
+            sets = [int.from_bytes(procfs.memory(tid, at, (args[0] + 7) // 8), "little") for at in args[1:4]]
+            watched = [fd for fd in range(args[0]) if any(bits >> fd & 1 for bits in sets)]
+            return _poll(tid, watched, timed=args[4] != 0)
+        case "epoll_wait" | "epoll_pwait":
+            listed = re.findall(r"^tfd:\s*(\d+)", procfs.read(tid, f"fdinfo/{args[0]}"), re.MULTILINE)
+            return _poll(tid, list(map(int, listed)), timed=not _negative(args[3]))
+        case "flock" | "fcntl":
+            return Wait(f"blocked on a file lock on {_name(tid, args[0])}", True, for_file_lock=True)
+        case "ioctl":
+            return Wait(f"blocked in a request to {_name(tid, args[0])}")
+        case "nanosleep" | "clock_nanosleep":
+            return Wait("sleeping")
+        case "pause" | "rt_sigsuspend" | "rt_sigtimedwait":
+            return Wait("blocked until a signal comes")
+    return Wait(f"blocked in system call {call}")
+
+
+def _negative(value: int) -> bool:
+    return bool(value & 1 << 31)
+
+
+def _name(tid: int, descriptor: int) -> str:
+    target = procfs.link(tid, f"fd/{descriptor}")
+    kind = target.partition(":")[0]
+    return f"a {kind}" if kind in ("pipe", "socket") else target
+
+
+def _poll(tid: int, watched: list[int], *, timed: bool) -> Wait:
+    if not watched:
+        return Wait("sleeping")
+    names = ", ".join(sorted({_name(tid, descriptor) for descriptor in watched})[:3])
+    return Wait(f"blocked polling {names}" + (", with a time limit" * timed), not timed, tuple(watched))
+
+
+def _futex(tid: int, address: int, operation: int, timed: bool) -> Wait:
+    if operation & 0x7F not in _FUTEX_WAITS:
+        return Wait("running")
+    if timed and _in_interpreter_data(tid, address):
+        return Wait("blocked on the GIL", endless=True, for_gil=True)
+    if timed:
+        return Wait("blocked on a lock, with a time limit")
+    inode, path = ("", "") if operation & _FUTEX_PRIVATE else _shared_mapping(tid, address)
+    if inode and _has_public_name(inode, path):
+        return Wait("blocked on a lock in shared memory")
+    return Wait("blocked on a lock", endless=True, shared_memory=inode)
+
+
+def _shared_mapping(tid: int, address: int) -> tuple[str, str]:
+    """The device and inode, as `maps` gives them, and the path."""
+    for line in procfs.read(tid, "maps").splitlines():
+        span, access, _, device, inode, *name = line.split(maxsplit=5)
+        start, end = (int(bound, 16) for bound in span.split("-"))
+        if start <= address < end and "s" in access:
+            return f" {device} {inode} ", "".join(name)
+    return "", ""
+
+
+def _has_public_name(inode: str, path: str) -> bool:
+    """Whether any program could still map this memory."""
+    if not path.startswith("/dev/shm/"):
+        return not path.startswith(("/dev/zero", "[anon"))
+    # sem_open maps a temporary name, so look for the inode. multiprocessing's names are private.
+    links = (entry for entry in os.scandir("/dev/shm") if entry.inode() == int(inode.split()[1]))
+    return any(not entry.name.startswith("sem.mp-") for entry in links)
+
+
+def _in_interpreter_data(tid: int, address: int) -> bool:
+    """The GIL's condition variable is static data; a script's locks are on the heap."""
+    pattern = r"^(\w+)-\S+ \S+ 0+ .*/(?:lib)?python[\d.]*[a-z]?(?:\.so[\d.]*)?$"
+    for start in re.findall(pattern, procfs.read(tid, "maps"), re.MULTILINE):
+        base = int(start, 16)
+        image = procfs.memory(tid, base, 4096)
+        if image.startswith(b"\x7fELF"):
+            offset, count = struct.unpack_from("32xQ16xH", image)
+            segments = struct.iter_unpack("I12xQ16xQ8x", image[offset : offset + 56 * count])
+            loaded = [(at, at + size) for kind, at, size in segments if kind == 1]
+            if base <= address < base + max(loaded)[1] - min(loaded)[0]:
+                return True
+    return False

@@ -1,1 +1,0 @@
-"""Stores runs and compares them."""

@@ -1,1 +1,0 @@
-"""Finds which release, setting or lines make a case fail."""

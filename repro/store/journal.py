@@ -1,0 +1,175 @@
+"""Writing a run."""
+
+import fcntl
+import os
+import sys
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from types import TracebackType
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from repro.disk import encode, replace_file, sync_folder, writing
+from repro.errors import ReproError
+from repro.machine.fingerprint import identify, take_fingerprint
+from repro.machine.variables import without_credentials
+from repro.model.case import Case
+from repro.model.environment import Environment
+from repro.model.findings import Findings
+from repro.model.machine import Api, Driver
+from repro.model.result import Result
+from repro.store.formats import read_versioned
+from repro.store.records import (
+    Began,
+    Ended,
+    Finished,
+    Found,
+    Plan,
+    Queried,
+    Record,
+    Resumed,
+    RunInfo,
+    Script,
+    Used,
+)
+
+
+def describe_run(
+    machine: str | None = None, plan: Plan | None = None, argv: list[str] | None = None
+) -> RunInfo:
+    """A run that starts here and now."""
+    return RunInfo(
+        started=datetime.now(timezone.utc),
+        argv=[without_credentials(argument) for argument in argv or sys.argv],
+        cwd=os.getcwd(),
+        identity=identify(machine),
+        fingerprint=take_fingerprint(),
+        plan=plan,
+    )
+
+
+def run_folder(results: Path, info: RunInfo, key: str) -> Path:
+    """The fraction of a second keeps names in order; the key keeps runs apart."""
+    return results.absolute() / f"{info.started:%Y%m%d-%H%M%S-%f}-{crc32(os.fsencode(key)):08x}"
+
+
+def open_run(results: Path, info: RunInfo, key: str) -> Path:
+    """Writers that give the same start and key share one run."""
+    folder = run_folder(results, info, key)
+    with writing(results):
+        (folder / "output").mkdir(parents=True, exist_ok=True)
+        replace_file(folder / "run.json", encode(info))
+        sync_folder(folder.parent)
+    return folder
+
+
+def create_run(results: Path, info: RunInfo | None = None) -> Path:
+    return open_run(results, info or describe_run(), os.urandom(8).hex())
+
+
+def read_info(folder: Path) -> RunInfo:
+    return read_versioned(folder / "run.json", RunInfo, f"the run {folder}")
+
+
+class Journal:
+    """Appends to a run. Each process writes its own file, so writers never interleave."""
+
+    is_local = True
+
+    def __init__(self, folder: Path) -> None:
+        self._start(folder, read_info(folder))
+        self._count = 0
+        with writing(folder):
+            # Numbered, since the clock may be wrong after a reboot.
+            self._id = f"{len(list(folder.glob('journal-*'))):04}-{os.urandom(3).hex()}"
+            self._file = (folder / f"journal-{self._id}.jsonl").open("xb", buffering=0)
+            sync_folder(folder)
+        # The lock tells readers that the run is alive. Some cluster file systems have none.
+        with suppress(OSError):
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def _start(self, folder: Path, info: RunInfo) -> None:
+        self.folder = folder
+        self.info = info
+        self.drivers: dict[Api, list[Driver]] = {}
+        self._environments: set[str] = set()
+        self._scripts: set[str] = set()
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close(finished=kind is None)
+
+    def close(self, *, finished: bool) -> None:
+        with writing(self.folder), self._file:
+            if finished:
+                self.append(Finished(), sync=True)
+
+    def use(self, environment: Environment) -> None:
+        if environment.python not in self._environments:
+            self._environments.add(environment.python)
+            self.append(Used(environment), sync=False)
+
+    def begin(self, case: str, *, sync: bool = True, spec: Case | None = None) -> None:
+        self.append(Began(case, spec), sync)
+
+    def end(self, result: Result, *, sync: bool = True) -> Result:
+        """Returns the result as stored, with its output moved to a file."""
+        try:
+            stored = self._store_output(result, sync=sync and result.outcome.failed)
+        except ReproError as error:
+            # The verdict may still fit where the output did not.
+            self.append(Ended(replace(result, output="", warnings=[*result.warnings, str(error)])), sync)
+            raise
+        self.append(Ended(stored), sync)
+        return stored
+
+    def keep_script(self, case: str, source: str) -> None:
+        if case not in self._scripts:
+            self._scripts.add(case)
+            self.append(Script(case, source), sync=False)
+
+    def add_drivers(self, api: Api, drivers: list[Driver]) -> None:
+        self.drivers[api] = drivers
+        self.append(Queried(api, drivers), sync=False)
+
+    def add_findings(self, findings: Findings) -> None:
+        self.append(Found(findings), sync=True)
+
+    def take_over(self, abandoned: dict[str, list[Result]]) -> None:
+        incomplete = [result for results in abandoned.values() for result in results]
+        self.append(Resumed(list(abandoned), incomplete), sync=True)
+
+    def _store_output(self, result: Result, *, sync: bool) -> Result:
+        if result.other_run:
+            result = replace(result, other_run=self._store_output(result.other_run, sync=sync))
+        if not result.output:
+            return result
+        self._count += 1
+        name = f"output/{self._id}-{self._count}.log"
+        with writing(self.folder), (self.folder / name).open("wb") as file:
+            file.write(result.output.encode("utf-8", "replace"))
+            if sync:
+                file.flush()
+                os.fdatasync(file.fileno())
+        return replace(result, output="", output_file=name)
+
+    def append(self, record: Record, sync: bool) -> None:
+        line = memoryview(encode(record) + b"\n")
+        with writing(self.folder):
+            start = self._file.tell()
+            try:
+                while line:
+                    line = line[self._file.write(line) :]
+            except OSError:
+                # Half a line would spoil the next one too.
+                self._file.truncate(start)
+                self._file.seek(start)
+                raise
+            if sync:
+                os.fdatasync(self._file.fileno())

@@ -1,0 +1,1 @@
+"""What people ask of the harness. Each workflow runs its cases through a session, and returns plain data."""

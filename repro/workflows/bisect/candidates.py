@@ -1,0 +1,113 @@
+"""The releases between two ends, one build of each."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from urllib.parse import unquote
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from repro.environments.indexes.catalog import Catalog, Release
+from repro.environments.names import FAMILY, PYTHON, WELL_KNOWN_IMPORTS
+from repro.environments.resolve import pairing
+from repro.environments.resolve.specs import names_a_package, parse_specs
+from repro.errors import ReproError
+
+Specs = dict[str, Requirement]
+
+
+def parse_ends(first: Sequence[str], last: Sequence[str]) -> tuple[str, Specs, Specs]:
+    """The package whose releases are walked, and each end's specs."""
+    named = [*parse_specs(filter(names_a_package, (*first, *last)))]
+    default = named[0] if len(named) == 1 else None
+    ends = parse_specs(first, default), parse_specs(last, default)
+    shared = [name for name in ends[0] if name in ends[1]]
+    if not shared:
+        raise ReproError(f"the ends name different packages: {', '.join(ends[0])} and {', '.join(ends[1])}")
+    differing = [name for name in shared if ends[0][name] != ends[1][name]]
+    if not differing:
+        raise ReproError("both ends name the same versions")
+    return min(differing, key=lambda n: (n == PYTHON, FAMILY.index(n) if n in FAMILY else len(FAMILY))), *ends
+
+
+def releases_of(name: str, catalog: Catalog) -> list[Release]:
+    if name == PYTHON:
+        return [Release(name=name, version=f"3.{minor}") for minor in range(7, 40)]
+    return catalog.releases(name)
+
+
+def _within(releases: Sequence[Release], source: int) -> list[Release]:
+    """On a later index, the name of a private package may be a stranger's."""
+    return [r for r in releases if r.source <= source or r.name in WELL_KNOWN_IMPORTS.values()]
+
+
+def _matching(spec: Requirement, releases: Sequence[Release]) -> list[Release]:
+    found = pairing.matching(spec, releases)
+    return _within(found, min(release.source for release in found))
+
+
+def end_release(spec: Requirement, releases: Sequence[Release]) -> Release:
+    if spec.url:
+        try:
+            version = parse_wheel_filename(unquote(spec.url).rpartition("/")[2])[1]
+        except InvalidWheelFilename as error:
+            raise ReproError(f"an end must be a release of {spec.name} or a wheel") from error
+        return Release(name=spec.name, version=str(version), source=-1)
+    return pairing.best(_matching(spec, releases), cpu=False)
+
+
+def between(
+    first: Release, last: Release, releases: Sequence[Release], *, nightlies: bool
+) -> dict[str, list[Release]]:
+    """The builds of each version strictly between the ends, in order from the first."""
+    low, high = sorted(Version(end.parsed.public) for end in (first, last))
+    # Patch releases are cut from a branch, so they do not lie between two nightlies.
+    only_nightlies = low.is_devrelease and high.is_devrelease
+    unstable = nightlies or low.is_prerelease or high.is_prerelease
+    found = {
+        public: list(builds)
+        for public, builds in groupby(releases, lambda release: release.parsed.public)
+        if low < (version := Version(public)) < high
+        and (version.is_devrelease if only_nightlies else unstable or not version.is_prerelease)
+    }
+    return dict(reversed(found.items())) if first.parsed > last.parsed else found
+
+
+def of_their_sources(release: Release, first: Release, last: Release) -> bool:
+    return bool(_within([release], max(first.source, last.source)))
+
+
+def like_the_ends(builds: Sequence[Release], first: Release, last: Release) -> Release | None:
+    """Another kind of build, say a CPU one between two CUDA ones, would be a second variable."""
+    labels = (first.parsed.local, last.parsed.local)
+    by_label: Mapping[str | None, Release] = {build.parsed.local: build for build in builds}
+    for label in labels:
+        if label in by_label:
+            return by_label[label]
+    alike = [build for build in builds if _kind(build.parsed.local) in map(_kind, labels)]
+    return alike[-1] if alike else None
+
+
+def _kind(label: str | None) -> str:
+    found = re.match(r"cpu|xpu|cu(?=\d)|rocm", "xpu" if label in ("cxx11.abi", "gpu") else label or "")
+    return found[0] if found else ""
+
+
+def range_ends(text: str, catalog: Catalog, *, open_ended: bool) -> tuple[str, str]:
+    """The first and last release that a spec admits; with `open_ended`, the last of all."""
+    name, spec = next(iter(parse_specs([text]).items()))
+    releases = releases_of(name, catalog)
+    first = _matching(spec, releases)[0]
+    releases = _within(releases, first.source)
+    specifier = SpecifierSet(prereleases=spec.specifier.prereleases) if open_ended else spec.specifier
+    admitted = [
+        release for release in releases if specifier.contains(release.version, bool(specifier.prereleases))
+    ]
+    admitted = admitted or [first]
+    ends = (admitted[0], admitted[-1])
+    label = f"+{first.parsed.local}" if "+" in text else ""
+    low, high = (f"{name}=={end.parsed.public}{label}" for end in ends)
+    return low, high

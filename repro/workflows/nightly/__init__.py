@@ -1,0 +1,1 @@
+"""Runs the cases and compares them with a baseline."""

@@ -1,0 +1,106 @@
+"""What changed between two snapshots, and whether it is a regression."""
+
+from collections.abc import Collection
+from enum import Enum
+
+from msgspec import Struct
+
+from repro.model.machine import is_check
+from repro.model.outcome import Outcome
+from repro.store.facts import Change, changes
+from repro.store.snapshot import Snapshot, Tally
+
+SLOWER_FACTOR = 2
+SLOWER_SECONDS = 2.0
+
+
+class Kind(str, Enum):
+    """In the order in which they are reported."""
+
+    NEW_FAILURE = "new failure"
+    DIFFERENT_FAILURE = "different failure"
+    LOST_COVERAGE = "lost coverage"
+    REQUIRED = "required but skipped"
+    FLAKY = "flaky"
+    FIXED = "fixed"
+    STILL_FAILING = "still failing"
+    NEW_CASE = "new case"
+    MUCH_SLOWER = "much slower"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+_ORDER = {kind: index for index, kind in enumerate(Kind)}
+
+
+class Difference(Struct, frozen=True):
+    case: str
+    kind: Kind
+    regression: bool
+    old: Tally | None
+    new: Tally | None
+
+
+class Comparison(Struct, kw_only=True):
+    old: Snapshot | None
+    """None when no baseline has been accepted."""
+    new: Snapshot
+    changes: list[Change]
+    differences: list[Difference]
+
+    @property
+    def nothing_ran(self) -> bool:
+        return not any(tally.runs for case, tally in self.new.cases.items() if not is_check(case))
+
+    @property
+    def regressed(self) -> bool:
+        unseen_and_empty = self.old is None and self.nothing_ran
+        return unseen_and_empty or any(difference.regression for difference in self.differences)
+
+
+def classify(old: Tally | None, new: Tally | None) -> tuple[Kind, bool] | None:
+    """The class of one case and whether it is a regression; None when there is nothing to say."""
+    before = old if old and old.runs else None
+    if new is None or not new.runs:
+        if before:
+            return Kind.LOST_COVERAGE, True
+        return (Kind.NEW_CASE, False) if new and not old else None
+    unseen = not set(new.signatures).issubset(before.signatures if before else ())
+    # Kernels are picked by shape, so a smaller run says nothing of the size that ran before.
+    if before and new.reduced and not before.reduced and not unseen:
+        return Kind.LOST_COVERAGE, True
+    if new.flaky:
+        return Kind.FLAKY, unseen
+    if new.failures:
+        if not before or not before.failures:
+            return Kind.NEW_FAILURE, True
+        return (Kind.DIFFERENT_FAILURE, True) if unseen else (Kind.STILL_FAILING, False)
+    if not before:
+        return Kind.NEW_CASE, False
+    if before.failures:
+        return Kind.FLAKY if before.flaky else Kind.FIXED, False
+    slow = new.seconds >= max(SLOWER_FACTOR * before.seconds, before.seconds + SLOWER_SECONDS)
+    return (Kind.MUCH_SLOWER, False) if slow and new.reduced == before.reduced else None
+
+
+def compare(old: Snapshot | None, new: Snapshot, forbidden_skips: Collection[str] = ()) -> Comparison:
+    earlier = old.cases if old else {}
+    differences = []
+    for case in {**new.cases, **earlier}:
+        before, now = earlier.get(case), new.cases.get(case)
+        verdict = classify(before, now)
+        if case in forbidden_skips and not (verdict and verdict[1] and now and now.failures):
+            verdict = Kind.REQUIRED, True
+        if verdict and not (is_check(case) and _says_nothing(verdict[0], before, new, case)):
+            differences.append(Difference(case, *verdict, before, now))
+    differences.sort(key=lambda difference: (not difference.regression, _ORDER[difference.kind]))
+    found = changes(old.facts, new.facts) if old else []
+    return Comparison(old=old, new=new, changes=found, differences=differences)
+
+
+def _says_nothing(kind: Kind, before: Tally | None, new: Snapshot, check: str) -> bool:
+    """Outside a nightly run, a device query is made only when it is needed."""
+    if kind is Kind.LOST_COVERAGE and check not in new.cases:
+        return not new.digest or (before is not None and before.outcome is not Outcome.PASS)
+    return kind in (Kind.NEW_CASE, Kind.MUCH_SLOWER)

@@ -1,0 +1,116 @@
+"""What a nightly run has to do, given the nights before it."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from repro.disk import encode, reading
+from repro.machine.visibility import MASKS
+from repro.model.case import Case
+from repro.model.environment import Environment
+from repro.model.machine import Fingerprint, Identity
+from repro.model.outcome import Outcome
+from repro.model.result import Result
+from repro.store.facts import facts_of
+from repro.store.harm import lasting_harm
+from repro.store.runs import Run, RunInfo, read_run, readable_runs
+from repro.store.snapshot import Snapshot, by_case, tally
+from repro.workflows.nightly.comparison import Kind, classify
+from repro.workflows.required import is_required
+
+_UNSETTLED = (Kind.NEW_FAILURE, Kind.DIFFERENT_FAILURE, Kind.FIXED, Kind.FLAKY)
+
+
+def plan_digest(
+    machine: Fingerprint, environments: Sequence[Environment], cases: Sequence[Case], *options: object
+) -> str:
+    """Equal for two nights on which neither the machine nor the cases differ."""
+    # A rebuilt driver may keep its version.
+    sizes = sorted(file.size for file in machine.driver_files)
+    specs = [
+        replace(
+            case,
+            script=None,
+            env={name: value for name, value in case.env.items() if name not in MASKS.values()},
+        )
+        for case in cases
+    ]
+    described = msgspec.json.decode(encode((facts_of(machine, environments, {}), sizes, specs, options)))
+    digest = hashlib.sha256(msgspec.json.encode(described, order="sorted"))
+    for file in _sources(cases):
+        with reading(file):
+            digest.update(hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()[:16]
+
+
+def _sources(cases: Sequence[Case]) -> Iterator[Path]:
+    """The scripts, and the modules and packages beside them, which they may import."""
+    named = [word.strip("'\";") for case in cases for word in (case.command or "").split()]
+    scripts = [case.script for case in cases if case.script] + [
+        word for word in named if word.endswith((".py", ".sh"))
+    ]
+    files = [Path(script) for script in dict.fromkeys(scripts) if os.path.isfile(script)]
+    yield from files
+    for folder in dict.fromkeys(file.resolve().parent for file in files):
+        packages = (module for init in folder.glob("*/__init__.py") for module in init.parent.rglob("*.py"))
+        beside = sorted([*folder.glob("*.py"), *packages])
+        yield from (file for file in beside if os.path.isfile(file) and os.access(file, os.R_OK))
+
+
+def last_night(results: Path, tonight: RunInfo, digest: str) -> Run | None:
+    """Of this suite. A host name that has never been seen is taken for the last container's successor."""
+    identity, nearest = tonight.identity, None
+    for folder, info in readable_runs(results):
+        ours = info.plan and (info.suite == tonight.suite or info.plan.digest == digest)
+        if ours and info.identity.name == identity.name:
+            if identity.name or info.identity.host == identity.host:
+                return read_run(folder)
+            nearest = nearest or folder
+    return read_run(nearest) if nearest else None
+
+
+def vouches_for(baseline: Snapshot, digest: str, cases: Sequence[Case], required: Sequence[str]) -> bool:
+    """Whether tonight would only repeat the baseline's run, and that run would be green."""
+    return baseline.digest == digest and all(
+        case.name in baseline.cases and (baseline.cases[case.name].runs or not is_required(case, required))
+        for case in cases
+    )
+
+
+def recent_nights(results: Path, identity: Identity, count: int) -> list[Path]:
+    nights = (
+        folder for folder, info in readable_runs(results) if info.plan and info.identity.name == identity.name
+    )
+    return [folder for folder, _ in zip(nights, range(count), strict=False)]
+
+
+def _must_not_rerun(results: list[Result]) -> bool:
+    return any(result.outcome is Outcome.INCOMPLETE for result in results)
+
+
+def still_to_run(cases: Sequence[Case], done: Sequence[Result], times: int) -> list[Case]:
+    """A case in which the machine went down is not given a second chance to take it down."""
+    ran = by_case(done)
+    return [
+        case
+        for case in cases
+        if not _must_not_rerun(ran.get(case.name, []))
+        for _ in range(times - len(ran.get(case.name, [])))
+    ]
+
+
+def worth_retrying(cases: Sequence[Case], done: Sequence[Result], baseline: Snapshot | None) -> list[Case]:
+    """Those for which only more runs can tell a change from chance."""
+    ran = by_case(done)
+
+    def unsettled(results: list[Result]) -> bool:
+        old = baseline.cases.get(results[0].case) if baseline else None
+        kind = (classify(old, tally(results)) or (None,))[0]
+        in_doubt = kind in _UNSETTLED or (kind is Kind.STILL_FAILING and old is not None and old.flaky)
+        return in_doubt and not any(result.suspect or lasting_harm(result) for result in results)
+
+    return [case for case in cases if unsettled(ran[case.name])]
