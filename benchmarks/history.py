@@ -15,14 +15,14 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from repro.engine.controller.engine import Engine
-from repro.environments.choice import Target
 from repro.model.case import Case
 from repro.model.environment import Environment
 from repro.model.evidence import Library
 from repro.model.result import Result
-from repro.store.records import Plan
-from repro.store.runs import Journal, create_run, describe_run
+from repro.model.workload import Script
+from repro.session import Session
+from repro.store.journal import Journal, create_run, describe_run
+from repro.store.records import NightlyPlan
 
 REPEATS = 5
 # What a process that imported torch has mapped.
@@ -34,22 +34,22 @@ LIBRARIES = [
 
 def real_results(folder: Path) -> tuple[Result, Result, Environment]:
     results = []
-    with Engine() as engine:
+    with Session() as session:
         for name, source in {
             "passes": "print('done')",
             "crashes": "import ctypes\nctypes.string_at(8)",
         }.items():
             script = folder / f"{name}.py"
             script.write_text(f"print('step\\n' * 100)\n{source}\n")
-            result = engine.run(*Target().prepare(Case(name=name, script=str(script))))
+            result = session.run(case := Case(name, Script(str(script))))
             results.append(replace(result, evidence=replace(result.evidence, libraries=LIBRARIES)))
-        return results[0], results[1], engine.environment()
+        return results[0], results[1], session.environment(case)
 
 
 def write_history(results: Path, runs: int, cases: int) -> None:
     results.mkdir()
     passed, crashed, environment = real_results(results)
-    rng, first = random.Random(0), describe_run(plan=Plan(digest=""))
+    rng, first = random.Random(0), describe_run(plan=NightlyPlan(digest=""))
     for night in range(runs):
         machine = replace(first.fingerprint, kernel=f"6.{night // 30}")
         info = replace(first, started=first.started + timedelta(days=night), fingerprint=machine)
@@ -58,7 +58,7 @@ def write_history(results: Path, runs: int, cases: int) -> None:
             for index in range(cases):
                 name = f"cases/scenario_{index}.py"
                 model = crashed if rng.random() < 0.05 else passed
-                journal.begin(name, sync=False, spec=Case(name=name, script=name))
+                journal.begin(Case(name, Script(name)), sync=False)
                 journal.end(replace(model, case=name, seconds=1 + rng.random()), sync=False)
 
 

@@ -60,7 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(answer.status_code)
 
     def _file(self, path: str, ending: str = "") -> None:
-        asked = {"Range": self.headers.get("Range"), "Accept-Encoding": "identity"}
+        asked = {name: value for name, value in self.headers.items() if name.lower() == "range"}
+        asked["Accept-Encoding"] = "identity"
         origin = self.server.origins[path] + ending
         with requests.request(self.command, origin, headers=asked, stream=True) as answer:
             headers = {name: answer.headers[name] for name in _PASSED_ON if name in answer.headers}

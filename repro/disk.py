@@ -1,14 +1,19 @@
 """Writing that survives a kill or a full disk, and reading that names what it cannot understand."""
 
+import codecs
 import errno
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from repro.errors import ReproError
+
+Place = str | os.PathLike[str]
+Places = Place | Sequence[Place]
 
 
 @contextmanager
@@ -25,6 +30,24 @@ def reading(place: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ReproError(f"cannot read {place}: {error.strerror}") from error
+
+
+def read_limited(path: Place, limit: int, what: str) -> bytes:
+    """`what` it should be, for the refusal. The path `-` is standard input."""
+    with (
+        reading(Path(path)),
+        sys.stdin.buffer if path == "-" else open(os.path.expanduser(path), "rb") as file,
+    ):
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise ReproError(f"{path} is larger than {limit >> 20} MB; is it {what}?")
+    return data
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """PowerShell saves a command's output as UTF-16."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig", errors)
 
 
 def encode(value: object) -> bytes:

@@ -5,6 +5,14 @@ class ReproError(Exception):
     """We could not do what was asked. The message names the cause; commands exit with 2."""
 
 
+class Unavailable(ReproError):
+    """The case cannot be run in this environment, or it cannot be built. A search steps around it."""
+
+
+class NothingToStudy(Exception):
+    """The case passes, or fails too rarely. The search has no answer; commands exit with 1."""
+
+
 class Interrupted(KeyboardInterrupt):
     """SIGTERM arrived, as from a scheduler's limit or `docker stop`."""
 

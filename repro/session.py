@@ -1,118 +1,213 @@
-"""The one path by which pytest, `run` and `nightly` run a case and store its result."""
+"""The one way to run a case: in its environment, through the engine, with the GPU checks, into the store."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
-from pathlib import Path
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import islice, takewhile
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
-from repro.engine.controller.engine import Engine, Fork, Upcoming
-from repro.environments.choice import Target
-from repro.errors import ReproError
+from msgspec.structs import replace
+
+from repro.disk import Place
+from repro.engine.controller.engine import Engine, Fork
+from repro.engine.controller.function import Function
+from repro.engine.controller.lookahead import Upcoming
+from repro.engine.verdict.result import unrun
+from repro.environments.choice import EnvironmentChoice
+from repro.errors import NothingToStudy, ReproError
 from repro.machine import checks
-from repro.machine.gpu_locks import gpu_turn
+from repro.machine.gpu_locks import gpu_lock
+from repro.machine.interpreters import require_python
 from repro.model.case import Case
+from repro.model.cause import Cause
 from repro.model.environment import Environment
-from repro.model.header import read_source
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.store.harm import Suspicion
-from repro.store.runs import Journal
+from repro.model.workload import Workload
+from repro.observer import Observer, OutputListener
+from repro.store.harm import HarmLog
+from repro.store.journal import Journal, create_run, results_folder
+from repro.store.records import RunInfo
 
-WARM_CASES = 50
+if TYPE_CHECKING:
+    from repro.environments.provisioner import Provisioner
 
 
-class Runner:
-    def __init__(self, engine: Engine, journal: Journal, target: Target, fork: Fork = False) -> None:
-        self.engine = engine
-        self.journal = journal
-        self.target = target
-        self.fork = fork
-        self.machine = journal.info.fingerprint
+class Session:
+    def __init__(
+        self,
+        choice: EnvironmentChoice | None = None,
+        observer: Observer | None = None,
+        results: Place | None = None,
+    ) -> None:
+        self.results = results_folder(results)
+        self.choice = choice or EnvironmentChoice()
+        self.observer = observer or Observer()
+        self.engine = Engine()
+        self.journal: Journal | None = None
+        self.searching = False
+        """A search builds on its runs, so it must stop at one that is in doubt."""
         self.shares_gpus_with: str | None = None
         """An id that the other workers of this run have too."""
-        self._suspicion = Suspicion(journal.folder if journal.is_local else None)
-        self._environments: dict[str, Environment] = {}
-        self._torch_used = False
+        self._harm = HarmLog(None)
+        self._provisioners: dict[EnvironmentChoice, Provisioner] = {}
 
-    def warm_up(self, cases: Sequence[Case]) -> None:
-        if self.fork and not (self.target.builds or self.target.fetch_only):
-            # A fault of a case is reported when its turn comes.
-            with suppress(ReproError):
-                self.engine.warm_up(map(self.target.prepare, cases[:WARM_CASES]))
+    def __enter__(self) -> "Session":
+        return self
 
-    def run(self, case: Case, following: Case | None = None, left: int = 0) -> Result:
-        """`following`, the first of `left` more, is sure to be next, so it may start as this one exits."""
-        prepared, python = self.target.prepare(case)
-        source = read_source(Path(case.cwd or "", case.script)) if case.script else None
-        self._torch_used |= source is None or "torch" in source
-        self._use(self.engine.environment(python, prepared))
-        upcoming = self._upcoming(case, python, following, left)
-        with gpu_turn(case, self.machine, self.shares_gpus_with) if self.shares_gpus_with else nullcontext():
-            result = self.record(
-                case, lambda: self.engine.run(prepared, python, fork=self.fork, upcoming=upcoming)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close(finished=kind is None or kind is NothingToStudy)
+
+    def close(self, *, finished: bool) -> None:
+        self.engine.close()
+        self.release_environments()
+        if self.journal:
+            self.journal.close(finished=finished)
+
+    def store_in(self, journal: Journal | None = None, info: RunInfo | None = None) -> Journal:
+        """By default in a new run. The journal is closed with the session."""
+        journal = self.journal = journal or Journal(create_run(self.results, info))
+        self._harm = HarmLog(journal.folder if journal.is_local else None)
+        return journal
+
+    def beside(self) -> "Session":
+        """For another thread. It stores nothing, but knows of harm to the machine as this one does."""
+        other = Session(self.choice)
+        other.searching, other._harm = self.searching, self._harm
+        return other
+
+    def provisioner(self, choice: EnvironmentChoice) -> "Provisioner":
+        if choice not in self._provisioners:
+            from repro.environments.provisioner import Provisioner
+
+            self._provisioners[choice] = Provisioner(choice, self.observer.note)
+        return self._provisioners[choice]
+
+    def release_environments(self) -> None:
+        for provisioner in self._provisioners.values():
+            provisioner.release()
+
+    def prepare(self, case: Case, choice: EnvironmentChoice | None = None) -> tuple[Case, str]:
+        """The case as it must run in its environment, and that environment's interpreter."""
+        choice = choice or self.choice
+        if choice.builds:
+            return self.provisioner(choice).prepare(case)
+        if not choice.python:
+            return case, sys.executable
+        python = require_python(choice.python)
+        return replace(case, workload=case.workload.activated(os.path.dirname(python), {})), python
+
+    def fetch(self, cases: Sequence[Case]) -> None:
+        self.choice.check_online()
+        if not self.choice.builds:
+            self.observer.note("there is nothing to fetch without --with, --with-report or --base")
+        for case in cases:
+            self.prepare(case)
+
+    def environment(self, case: Case, python: str | None = None) -> Environment:
+        case, python = (case, python) if python else self.prepare(case)
+        return self.engine.environment(python, case.workload)
+
+    def run(
+        self,
+        case: Case,
+        python: str | None = None,
+        *,
+        fork: Fork = False,
+        confirm: bool = True,
+        store: bool = True,
+        review: Callable[[Result], Result] = lambda result: result,
+        body: Workload | Function | None = None,
+        on_output: OutputListener | None = None,
+        following: Iterable[Case] = (),
+    ) -> Result:
+        """With `python`, the case is prepared already. `review` sees the result before it is stored.
+
+        `following` are the cases still to come, if the first of them is sure to be next.
+        """
+        later = self._sharing(case, following)
+        case, python = (case, python) if python else self.prepare(case)
+        journal, source = self.journal if store else None, case.workload.source()
+        upcoming = Upcoming(later, journal.begin) if journal else None
+        # A forked test is over in milliseconds, so only its failure is forced to disk.
+        sync = body is None
+        with self._gpus(case):
+            if journal:
+                journal.use(self.environment(case, python))
+                journal.begin(case, sync=sync)
+            try:
+                result = self.engine.run(
+                    case,
+                    python,
+                    fork=fork,
+                    confirm=confirm,
+                    body=body,
+                    on_output=on_output,
+                    upcoming=upcoming,
+                )
+                result = self._harm.review(review(result))
+                if result.suspect and self.searching:
+                    raise ReproError(
+                        f"{result.suspect}, so later failures prove nothing; reboot, and try again"
+                    )
+            except (KeyboardInterrupt, ReproError):
+                self._cut_short(case, journal)
+                raise
+        if journal and result.outcome.failed and source:
+            journal.keep_script(case.name, source)
+        return journal.end(result, sync=sync or result.outcome.failed) if journal else result
+
+    def _gpus(self, case: Case) -> AbstractContextManager[None]:
+        if self.shares_gpus_with and self.journal:
+            return gpu_lock(case, self.journal.info.fingerprint, self.shares_gpus_with)
+        return nullcontext()
+
+    def _cut_short(self, case: Case, journal: Journal | None) -> None:
+        # A scheduler that ends us may have ended the case too.
+        result = None if self.searching else self.engine.interrupted
+        if journal:
+            journal.end(result or unrun(case, Outcome.INCOMPLETE, Cause("interrupted")))
+        if result:
+            self.observer.interrupted(result)
+
+    def run_each(self, cases: Sequence[Case], fork: Fork) -> list[Result]:
+        on_output, results = self.observer.planned(cases), []
+        for number, case in enumerate(cases, 1):
+            self.observer.started(case)
+            results.append(
+                self.run(case, fork=fork, on_output=on_output, following=islice(cases, number, None))
             )
-        if result.outcome.failed and source:
-            self.journal.keep_script(case.name, source)
-        return result
+            self.observer.ended(results[-1])
+        return results
 
-    def _upcoming(self, case: Case, python: str, following: Case | None, left: int) -> Upcoming | None:
-        if not (self.fork and following) or following.device not in (None, "cpu"):
-            return None
-        # An environment may take minutes to build, so only a case that shares this one's is looked at.
-        if (following.dependencies, following.requires_python) != (case.dependencies, case.requires_python):
-            return None
-        with suppress(ReproError):
-            prepared, its_python = self.target.prepare(following)
-            if its_python == python:
-                return Upcoming(prepared, left, lambda: self.journal.begin(prepared.name, spec=prepared))
-        return None
+    def _sharing(self, case: Case, following: Iterable[Case]) -> Iterator[Case]:
+        """Prepared, while they need what this case does: another environment may take minutes to build."""
+        needs = attrgetter("workload.dependencies", "workload.requires_python")
+        for later in takewhile(lambda later: later != case and needs(later) == needs(case), following):
+            prepared, python = self.prepare(later)
+            if python != self.prepare(case)[1]:
+                return
+            yield prepared
 
-    def record(self, case: Case, run: Callable[[], Result], *, sync: bool = True) -> Result:
-        """Without `sync`, only a failure is forced to disk; the rest still outlives the harness."""
-        self.journal.begin(case.name, spec=case, sync=sync)
-        try:
-            result = self._suspicion.review(run())
-        except KeyboardInterrupt:
-            if self.engine.interrupted:
-                self.journal.end(self.engine.interrupted)
-            raise
-        return self.journal.end(result, sync=sync or result.outcome.failed)
-
-    def check(self, case: Case, python: str) -> Result:
+    def check(self, query: Case, python: str) -> Result:
         """Runs one of the device queries, and stores what the drivers said of themselves."""
 
-        def query() -> Result:
-            result = checks.plainly(self.engine.run(case, python))
-            if api := checks.queried_api(case.name):
+        def review(result: Result) -> Result:
+            if self.journal and (api := checks.queried_api(query.name)):
                 self.journal.add_drivers(api, checks.drivers_in(result.output))
-            return result
+            return checks.plainly(result)
 
-        listener, self.engine.on_output = self.engine.on_output, None
-        try:
-            return self.record(case, query)
-        finally:
-            self.engine.on_output = listener
+        return self.run(query, python, review=review)
 
     def check_devices(self, results: Sequence[Result]) -> list[Result]:
         """Asks the drivers that were loaded, and whether torch reaches the GPUs that were not tested."""
-        if not self._environments:
+        if not (self.journal and self.journal.environments):
             return []
-        environment = checks.environment_to_ask(list(self._environments.values()))
-        untested = {gpu.vendor for gpu in checks.untested_gpus(self.machine, results)}
-        reach = checks.torch_checks(self.machine, compute=False) if "torch" in environment.packages else {}
-        reach = {vendor: case for vendor, case in reach.items() if vendor in untested}
-        needed = {library.runtime for result in results for library in result.evidence.libraries}
-        needed |= {api for vendor, api in checks.VENDOR_APIS.items() if vendor in reach}
-        found = [
-            self.check(case, environment.python)
-            for api, case in checks.driver_checks(self.machine).items()
-            if api in needed
-        ]
-        for vendor, case in reach.items():
-            # Importing torch takes seconds. A run that did not use it makes do with the driver's word.
-            if self._torch_used or not checks.driver_vouches(self.machine, vendor, self.journal.drivers):
-                found.append(self.check(case, environment.python))
+        environment = checks.environment_to_ask(list(self.journal.environments.values()))
+        queries = checks.needed_after(
+            results, self.journal.info.fingerprint, environment, self.journal.drivers
+        )
+        found = [self.check(query, environment.python) for query in queries]
         return [result for result in found if result.outcome is not Outcome.PASS]
-
-    def _use(self, environment: Environment) -> None:
-        self._environments[environment.python] = environment
-        self.journal.use(environment)

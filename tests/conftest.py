@@ -1,10 +1,12 @@
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 
 import pytest
 
 from repro.engine.controller.engine import Engine
+from repro.session import Session
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,13 @@ def script(tmp_path):
 
 @pytest.fixture
 def engine():
-    with Engine() as running:
+    with closing(Engine()) as running:
+        yield running
+
+
+@pytest.fixture
+def session():
+    with Session() as running:
         yield running
 
 

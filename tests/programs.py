@@ -91,7 +91,6 @@ DEADLOCKS = {
         "import fcntl\nfiles = [open(sys.argv[0]) for _ in range(2)]\n"
         "for file in files:\n    fcntl.flock(file, fcntl.LOCK_EX)"
     ),
-    "has_an_alarm_handler_but_no_alarm": "signal.signal(signal.SIGALRM, print)\nthreading.Event().wait()",
 }
 
 # Each is silent and idle for 2 s, which is longer than a proof takes, and then passes.
@@ -101,6 +100,12 @@ HEALTHY_WAITS = {
     "waits_for_a_sleeping_child": "subprocess.run(['sleep', '2'], stdout=subprocess.PIPE)",
     "waits_for_an_alarm": (
         "signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))\nsignal.alarm(2)\nthreading.Event().wait()"
+    ),
+    "waits_for_a_child_that_its_alarm_ends": (
+        "if not os.fork():\n    signal.alarm(2)\n    threading.Event().wait()\nos.wait()"
+    ),
+    "waits_for_an_alarm_from_elsewhere": (
+        "signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))\nlibc['alarm'](2)\nthreading.Event().wait()"
     ),
     "waits_on_a_socket_with_its_own_limit": (
         "import socket, struct\nours, theirs = socket.socketpair()\n"

@@ -3,21 +3,22 @@
 from datetime import datetime, timedelta, timezone
 
 from msgspec.structs import replace
+from support import make_case
 
-from repro.model.case import Case
 from repro.model.environment import Environment
 from repro.model.machine import Driver, Identity
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.store.records import Plan
-from repro.store.runs import Journal, create_run, describe_run, list_runs
+from repro.store.journal import Journal, create_run, describe_run
+from repro.store.records import NightlyPlan
+from repro.store.runs import list_runs
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=timezone.utc)
 
 
 def result(case, outcome="pass", signature=None, **fields):
     outcome = Outcome(outcome)
-    fields = {"reason": f"it ended in {outcome}", "spec": Case(name=case, script=case), **fields}
+    fields = {"reason": f"it ended in {outcome}", "spec": make_case(name=case, script=case), **fields}
     return Result(
         case=case,
         outcome=outcome,
@@ -38,7 +39,7 @@ def store(
     **machine,
 ):
     """Each run is a night later than the last one in its folder."""
-    info = describe_run(plan=Plan(digest="0"))
+    info = describe_run(plan=NightlyPlan(digest="0"))
     info = replace(
         info,
         started=FIRST_NIGHT + timedelta(days=len(list_runs(results))),
@@ -50,7 +51,7 @@ def store(
     if pocl:
         journal.add_drivers("OpenCL", [Driver(name="PoCL", version=pocl, devices=("cpu",))])
     for each in outcomes:
-        journal.begin(each.case, sync=False)
+        journal.begin(each.spec, sync=False)
         journal.end(each, sync=False)
     journal.close(finished=finished)
     return journal.folder

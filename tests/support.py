@@ -12,12 +12,31 @@ import psutil
 import pytest
 from programs import PRELUDE
 
-from repro.model.case import Case
+from repro.model.case import Case, Description
+from repro.model.limits import Limits
+from repro.model.workload import Command, Script
+from repro.workflows.options import start_search
+
+
+def make_case(name, script=None, command="", **fields):
+    """Each field goes to the part that has it."""
+
+    def own(kind):
+        return {key: fields.pop(key) for key in kind.__struct_fields__ if key in fields}
+
+    limits, description = Limits(**own(Limits)), Description(**own(Description))
+    return Case(name, Script(script, **fields) if script else Command(command, **fields), limits, description)
+
+
+def one_case(script, variant=None):
+    return start_search(script, {"variant": variant})[1]
 
 
 def run(engine, script, source, python=sys.executable, *, fork=False, **fields):
     path = script(PRELUDE + source + "\n")
-    return engine.run(Case(name=path.name, script=str(path), **{"timeout": 60, **fields}), python, fork=fork)
+    return engine.run(
+        make_case(name=path.name, script=str(path), **{"timeout": 60, **fields}), python, fork=fork
+    )
 
 
 def wait_until(condition, seconds=30):

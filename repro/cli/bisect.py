@@ -1,16 +1,18 @@
 """`repro bisect`."""
 
+from typing import Any
+
 import click
 
-from repro.cli.axis_options import Walk, axis_options, fetch_only, show
-from repro.cli.script_command import ScriptCommand
-from repro.reports import bisection as report
-from repro.workflows.bisect.bisection import Patience
-from repro.workflows.bisect.conclusion import bisect
-from repro.workflows.bisect.prober import probing
+import repro
+from repro.cli.console import Console
+from repro.cli.options import axis_options
+from repro.cli.workload_command import WorkloadCommand
+from repro.reports import bisection, timeline
+from repro.workflows.bisect.search import Patience
 
 
-@click.command(cls=ScriptCommand)
+@click.command(cls=WorkloadCommand)
 @click.option(
     "--good", multiple=True, metavar="SPEC", help="A release without the failure, such as torch==2.1.2."
 )
@@ -33,19 +35,14 @@ from repro.workflows.bisect.prober import probing
 )
 @click.option("--by-outcome", is_flag=True, help="Count any crash by the bad end's signal as its failure.")
 @axis_options
-def command(
-    walk: Walk, good: tuple[str, ...], bad: tuple[str, ...], confidence: float, runs: int, by_outcome: bool
-) -> int:
+def command(as_json: bool, **options: Any) -> int:
     """Find the two adjacent releases between which a failure starts or ends.
 
     Exit status: 0 with such a pair, 1 without one.
     """
-    with walk.axis(good, bad, ("--good", "--bad")) as axis:
-        if walk.target.fetch_only:
-            return fetch_only(axis, walk.as_json)
-        show(f"{len(axis.points)} candidates, from {axis.points[0].label} to {axis.points[-1].label}")
-        with probing("bisect", axis, walk.results, show, restart=walk.restart) as prober:
-            conclusion = bisect(prober, Patience(confidence, runs, walk.repeat, by_outcome))
-        conclusion.given_arguments = len(walk.script_args)
-        click.echo(report.as_json(conclusion) if walk.as_json else report.as_text(conclusion))
-    return 0 if conclusion.found else 1
+    answer = repro.bisect(observer=Console(), **options)
+    if options["fetch_only"]:
+        click.echo(timeline.fetched(answer.points, as_json))
+        return 0
+    click.echo(bisection.as_json(answer) if as_json else bisection.as_text(answer))
+    return 0 if answer.found else 1

@@ -5,8 +5,8 @@ import time
 import click
 import msgspec
 
-from repro.cli.target import click_option
-from repro.environments.cache.budget import Cache
+from repro.cli.options import click_option, json_option
+from repro.environments.cache.cache import Cache
 from repro.environments.cache.location import cache_budget, cache_folder, format_size
 from repro.environments.options import CACHE_DIR
 from repro.errors import ReproError
@@ -29,7 +29,7 @@ from repro.reports.environments import listing
     metavar="SIZE",
     help="Prune down to this. Default: $REPRO_CACHE_BUDGET, or 30GB.",
 )
-@click.option("--json", "as_json", is_flag=True, help="List as JSON.")
+@json_option("the list as JSON")
 @click_option(CACHE_DIR)
 def command(
     action: str,

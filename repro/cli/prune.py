@@ -1,15 +1,12 @@
 """`repro prune`."""
 
-import os
-from datetime import datetime, timedelta, timezone
-from pathlib import Path
+from typing import Any
 
 import click
 
-from repro.cli.history_options import results_option
-from repro.errors import ReproError
+import repro
+from repro.cli.options import results_option
 from repro.reports.text import printable
-from repro.workflows.prune import delete_run, prunable
 
 
 @click.command("prune")
@@ -21,20 +18,12 @@ from repro.workflows.prune import delete_run, prunable
 )
 @click.option("--dry-run", is_flag=True, help="List the runs and delete nothing.")
 @results_option
-def command(keep: int | None, older_than: int | None, dry_run: bool, results: Path) -> int:
+def command(**options: Any) -> int:
     """Delete old runs, never a baseline or a run in progress."""
-    if keep is None and older_than is None:
-        raise ReproError("say what to keep: --keep N, --older-than DAYS, or both")
-    if not os.path.isdir(results):
-        raise ReproError(f"{results} is not a folder")
-    before = None if older_than is None else datetime.now(timezone.utc) - timedelta(days=older_than)
-    doomed, spared = prunable(results, keep or 0, before)
-    for folder in doomed:
-        if not dry_run:
-            delete_run(folder)
-        click.echo(printable(f"{'would delete' if dry_run else 'deleted'} {folder.name}"))
-    for line in spared:
-        click.echo(printable(f"kept: {line}"))
-    if not doomed:
-        click.echo("nothing to delete")
+    pruning = repro.prune(**options)
+    lines = [f"{'would delete' if options['dry_run'] else 'deleted'} {run.name}" for run in pruning.deleted]
+    lines += [f"kept: {run.name} is a baseline" for run in pruning.baselines]
+    lines += [f"kept: {run.name} is still running" for run in pruning.running]
+    lines += [f"kept: {problem}" for problem in pruning.unreadable.values()]
+    click.echo(printable("\n".join(lines + ["nothing to delete"] * (not pruning.deleted))))
     return 0

@@ -1,45 +1,29 @@
 """`repro run`."""
 
+from typing import Any
+
 import click
 
-from repro.cli.running import RunRequest, open_runner, run_cases, run_options, say
-from repro.cli.script_command import ScriptCommand
-from repro.engine.controller.engine import Fork
-from repro.machine.interpreters import require_python
+import repro
+from repro.cli.console import RunConsole
+from repro.cli.options import run_options
+from repro.cli.workload_command import OneEnvironmentCommand
 from repro.model.outcome import Outcome
 from repro.reports.summary import summary
-from repro.reports.text import describe, printable
-from repro.store.runs import Journal, create_run, describe_run
-from repro.workflows.required import skipped_though_required
+from repro.reports.text import describe
 
 
-@click.command("run", cls=ScriptCommand)
+@click.command("run", cls=OneEnvironmentCommand)
 @run_options
-def command(request: RunRequest) -> int:
+def command(as_json: bool, **options: Any) -> int:
     """Run scripts, folders or a command line, and say what happened.
 
     With none, run the bundled cases. `script.py[name]` is one variant.
     """
-    cases = request.cases()
-    # Whatever is wrong with an interpreter shows before there is a run to store.
-    for case in cases:
-        require_python(request.target.prepare(case)[1])
-    if request.target.fetch_only:
-        return 0
-    fork: Fork = len(cases) > 1 and request.repeat == 1 and "auto"
-    with (
-        Journal(create_run(request.results, describe_run(request.machine))) as journal,
-        open_runner(request, journal, cases, fork) as runner,
-    ):
-        results = run_cases(request, [case for case in cases for _ in range(request.repeat)], runner)
-        checks = runner.check_devices(results)
-    failures = [result for result in results + checks if result.outcome.failed]
-    for result in {result.signature: result for result in reversed(failures)}.values():
-        say(request, f"\n{printable(result.case)}: {describe(result)}")
-    say(request, "")
-    for line in summary(results + checks, request.require, runner.machine):
-        say(request, line)
-    say(request, printable(f"Stored in {journal.folder}"))
-    if failures or skipped_though_required(results, request.require):
-        return 1
-    return 2 if all(result.outcome is Outcome.SKIP for result in results) else 0
+    console = RunConsole(as_json)
+    batch = repro.run_all(observer=console, **options)
+    results = batch.results + batch.checks
+    for result in {each.signature: each for each in reversed(results) if each.outcome.failed}.values():
+        console.say(f"\n{result.case}: {describe(result)}")
+    console.say("", *summary(results, batch.required, batch.machine), f"Stored in {batch.folder}")
+    return 1 if batch.failed else 2 if all(each.outcome is Outcome.SKIP for each in batch.results) else 0

@@ -1,17 +1,16 @@
 """`repro show`."""
 
 import os
-from pathlib import Path
 
 import click
 from msgspec.structs import replace
 
-from repro.cli.history_options import results_option
+import repro
+from repro.cli.options import json_option, results_option
 from repro.disk import encode
 from repro.errors import ReproError
-from repro.reports.summary import tally
+from repro.reports.summary import outcome_counts
 from repro.reports.text import describe, printable
-from repro.store.runs import find_run, read_run
 
 
 @click.command("show")
@@ -21,15 +20,20 @@ from repro.store.runs import find_run, read_run
 )
 @click.option("--all", "everything", is_flag=True, help="Passes and skips too.")
 @click.option("--output", is_flag=True, help="Also print what each case wrote.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each result.")
+@json_option("one JSON object for each result")
 @results_option
 def command(
-    names: tuple[str, ...], run_name: str | None, everything: bool, output: bool, as_json: bool, results: Path
+    names: tuple[str, ...],
+    run_name: str | None,
+    everything: bool,
+    output: bool,
+    as_json: bool,
+    results: str | None,
 ) -> int:
     """Print stored results in full: the last run's failures, or the cases whose names contain CASE."""
     if names and os.path.isfile(os.path.join(names[0], "run.json")):
         run_name, names = names[0], names[1:]
-    run = read_run(find_run(results, run_name))
+    run = repro.load(run_name or "last", results=results)
     for name in names:
         if not any(name in result.case for result in run.results):
             raise ReproError(f"the run {run.folder} has no case named like {name!r}")
@@ -42,5 +46,5 @@ def command(
         click.echo(f"{printable(result.case)}: {describe(result, full=True)}\n")
         if output:
             click.echo(f"Output:\n{printable(run.output(result))}")
-    click.echo(printable(f"{run.folder}: {tally(run.results) or 'no results'}"), err=as_json)
+    click.echo(printable(f"{run.folder}: {outcome_counts(run.results) or 'no results'}"), err=as_json)
     return 0

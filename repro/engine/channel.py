@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from repro.engine.verdict.observation import Kind, Observation
+from repro.engine.verdict.observation import Observation, Start
 from repro.model.evidence import Process
+from repro.model.limits import Limits
 
 
 class Request(Struct, kw_only=True):
-    kind: Kind
-    timeout: float | None = None
-    stall: float | None = None
+    kind: Start
+    limits: Limits
     trace: bool = True
     self_report: bool = False
     """Have Python frames come from the processes themselves, even under ptrace."""
@@ -25,18 +25,10 @@ class Request(Struct, kw_only=True):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     cwd: str = ""
-    limits: dict[str, int] = {}
-    writable: tuple[str, ...] | None = None
     preload: tuple[str, ...] | None = None
     """When set, fork from a server that has imported these."""
     pid: int = 0
     """For a function: the controller's child, which waits at the gate."""
-
-
-class WarmUp(Struct):
-    """Answered with an empty observation once the fork servers of these requests are up."""
-
-    requests: list[Request]
 
 
 class Output(Struct):

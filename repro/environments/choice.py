@@ -1,79 +1,62 @@
-"""Which interpreter a case runs in. Every command imports this, so the rest is imported on use."""
+"""The environment that the user asks for."""
 
 import os
 import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
-from repro.environments.cache.kernel_caches import interpreter_identity, with_kernel_caches
-from repro.environments.cache.location import cache_folder
-from repro.machine.interpreters import require_python
-from repro.machine.variables import without_credentials
-from repro.model.case import Case
-
-if TYPE_CHECKING:
-    from repro.environments.provisioner import Workshop
+from repro.disk import Places
+from repro.environments.options import FETCH_ONLY, OPTIONS
+from repro.errors import ReproError
+from repro.secrets import without_credentials
 
 
-@dataclass
-class Target:
+def listed(given: Places | None) -> tuple[str, ...]:
+    """Where an option may be repeated, its keyword takes one value or several."""
+    several = [given] if isinstance(given, str | os.PathLike) else given or ()
+    return tuple(os.fspath(each) for each in several)
+
+
+@dataclass(frozen=True)
+class EnvironmentChoice:
     python: str | None = None
-    specs: Sequence[str] = ()
-    report: str | None = None
+    with_: tuple[str, ...] = ()
+    with_report: str | None = None
     base: str | None = None
-    indexes: Sequence[str] = field(default=(), repr=False)
-    find_links: Sequence[str] = field(default=(), repr=False)
+    index: tuple[str, ...] = field(default=(), repr=False)
+    find_links: tuple[str, ...] = field(default=(), repr=False)
     cpu: bool = False
     offline: bool = False
-    fetch_only: bool = False
-    """Callers prepare every case and run none."""
     cache_dir: str | None = None
     cache_budget: str | None = None
-    notify: Callable[[str], None] = field(default=lambda _: None, repr=False)
-    """Takes what a person should know: a download, a yanked release, an inexact match."""
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "EnvironmentChoice":
+        plain: dict[str, Any] = {
+            n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in keywords.items()
+        }
+        repeated: dict[str, Any] = {
+            each.keyword: listed(plain.get(each.keyword)) for each in OPTIONS if each.repeats
+        }
+        return cls(**plain | repeated)
 
     @property
     def builds(self) -> bool:
-        return bool(self.specs or self.report or self.base)
+        return bool(self.with_ or self.with_report or self.base)
 
-    @cached_property
-    def workshop(self) -> "Workshop":
-        from repro.environments.provisioner import Workshop
-
-        return Workshop(self)
-
-    def python_for(self, case: Case) -> str:
-        return self.prepare(case)[1]
-
-    def prepare(self, case: Case) -> tuple[Case, str]:
-        """The case as it must run in its environment, and that environment's interpreter."""
-        if self.builds:
-            return self.workshop.prepare(case)
-        if self.fetch_only:
-            self.notify("there is nothing to fetch without --with, --with-report or --base")
-        python = self.python or sys.executable
-        if case.command and self.python:
-            case = case.first_on_path(os.path.dirname(require_python(self.python)))
-        # A cache that the user has placed may be the cause, and is part of what `python script.py` does.
-        root = cache_folder(self.cache_dir)
-        return with_kernel_caches(case, root, interpreter_identity(python), keep=os.environ), python
+    def check_online(self) -> None:
+        if self.offline:
+            raise ReproError("--fetch-only needs the network; leave out --offline")
 
     def arguments(self) -> list[str]:
-        """The options that choose this target again, without credentials."""
-        from repro.environments.options import OPTIONS
-
+        """The options that make this choice again, without credentials."""
         words = []
-        for option in OPTIONS:
-            value = getattr(self, option.field)
-            if value and option.field != "fetch_only":
-                for item in value if option.repeats else [value]:
-                    shown = (
-                        [re.sub(r"(://\S*?)\?\S*", r"\1", without_credentials(item))]
-                        if option.metavar
-                        else []
-                    )
-                    words += [f"--{option.name}", *shown]
+        for option in (option for option in OPTIONS if option is not FETCH_ONLY):
+            value = getattr(self, option.keyword)
+            for item in filter(None, value if option.repeats else [value]):
+                words.append(f"--{option.name}")
+                words += (
+                    [re.sub(r"(://\S*?)\?\S*", r"\1", without_credentials(item))] if option.metavar else []
+                )
         return words

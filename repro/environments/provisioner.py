@@ -1,124 +1,106 @@
-"""From a case and the user's options to an environment that the case can run in."""
+"""Gives a case the environment that was chosen for it, and keeps that in the cache while it is in use."""
 
 import subprocess
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 
-from repro.environments.cache.budget import Cache
 from repro.environments.cache.builder import Builder, Built
-from repro.environments.cache.kernel_caches import case_environ, with_kernel_caches
+from repro.environments.cache.cache import Cache
+from repro.environments.cache.kernel_caches import with_kernel_caches
 from repro.environments.cache.location import cache_budget, cache_folder, format_size
-from repro.environments.errors import Unavailable
+from repro.environments.cache.stand_ins import StandIns
+from repro.environments.choice import EnvironmentChoice
 from repro.environments.indexes.settings import read_indexes
 from repro.environments.indexes.uv import Uv
-from repro.environments.names import FAMILY, PYTHON, WELL_KNOWN_IMPORTS, headline
-from repro.environments.resolve.imports import find_imports, import_folders
-from repro.environments.resolve.lock import Plan, Request
-from repro.environments.resolve.locker import Planner
-from repro.environments.resolve.reported import Pasted, read_pasted
-from repro.environments.resolve.specs import declared, is_exact, package_name, parse_specs
-from repro.errors import ReproError
+from repro.environments.names import FAMILY, WELL_KNOWN_IMPORTS, headline
+from repro.environments.resolve.imports import find_imports
+from repro.environments.resolve.lock import Lock, Requirements
+from repro.environments.resolve.locker import Locker
+from repro.environments.resolve.reported import Reported, read_reported
+from repro.environments.resolve.requirements import requirements_of
+from repro.environments.resolve.specs import declared, is_exact, parse_specs
+from repro.errors import ReproError, Unavailable
 from repro.model.case import Case
-
-if TYPE_CHECKING:
-    from repro.environments.choice import Target
+from repro.model.workload import Workload
 
 _FIND = "import sys, importlib.util as u; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))"
 
 
-class Workshop:
-    def __init__(self, target: "Target") -> None:
-        if target.base and target.python:
+class Provisioner:
+    def __init__(self, choice: EnvironmentChoice, notify: Callable[[str], None]) -> None:
+        if choice.base and choice.python:
             raise ReproError("--base already chooses the interpreter; leave out --python")
-        if target.offline and target.fetch_only:
-            raise ReproError("--fetch-only needs the network; leave out --offline")
-        self.root = cache_folder(target.cache_dir)
-        self._target = target
-        self._specs = parse_specs(target.specs)
-        self._pasted = read_pasted(target.report) if target.report else Pasted()
-        self._said: set[str] = set()
+        self.choice = choice
+        self.cache = Cache(cache_folder(choice.cache_dir))
+        self._specs = parse_specs(choice.with_)
+        self._report = read_reported(choice.with_report) if choice.with_report else Reported()
+        self._notify_once = cache(notify)
         self._built: dict[str, Built] = {}
-        self._plans: dict[str, Plan] = {}
-        self._checked: set[tuple[str | None, str]] = set()
-        uv = Uv(read_indexes(target.indexes, target.find_links), self.root / "uv", offline=target.offline)
-        self.planner = Planner(uv, self.root)
-        self.builder = Builder(uv, Cache(self.root), cache_budget(target.cache_budget), self.notify)
+        self._locks: dict[str, Lock] = {}
+        self._checked: set[tuple[object, str]] = set()
+        uv = Uv(read_indexes(choice.index, choice.find_links), self.cache.root / "uv", offline=choice.offline)
+        self.locker = Locker(uv, self.cache.root)
+        self._builder = Builder(uv, self.cache, cache_budget(choice.cache_budget), self._notify_once)
 
-    def notify(self, note: str) -> None:
-        if note not in self._said:
-            self._said.add(note)
-            self._target.notify(note)
+    def requirements(self, case: Case, more: Mapping[str, Requirement] | None = None) -> Requirements:
+        return requirements_of(case, self.choice, {**self._specs, **(more or {})}, self._report)
 
     def prepare(self, case: Case) -> tuple[Case, str]:
-        """The environment is held until this process ends."""
-        request = self.request(case)
-        if repr(request) not in self._plans:
-            self._plans[repr(request)] = self.planner.plan(request)
-        plan = self._plans[repr(request)]
-        if plan.key not in self._built:
-            for note in (*plan.notes, *self._left_out(plan)):
-                self.notify(note)
-            if missing := self.builder.missing(plan):
+        requirements = self.requirements(case)
+        if repr(requirements) not in self._locks:
+            self._locks[repr(requirements)] = self.locker.lock(requirements)
+        return self.enter(case, requirements, self._locks[repr(requirements)])
+
+    def build(self, requirements: Requirements, lock: Lock, stand_ins: StandIns | None = None) -> Built:
+        """It is held until `release`."""
+        lock = stand_ins.lean(lock, requirements, self._builder.missing(lock)) if stand_ins else lock
+        if lock.key not in self._built:
+            for note in (*lock.notes, *self._unmatched(lock)):
+                self._notify_once(note)
+            if missing := self._builder.missing(lock):
                 size = sum(wheel.size for wheel in missing)
                 amount = f" ({format_size(size)})" if size >= 1e6 else ""
-                self.notify(f"fetching {len(missing)} of {len(plan.wheels)} packages{amount}")
-            self._built[plan.key] = self.builder.build(plan)
-            self.notify(f"environment {plan.key}: {headline(plan.versions, request.named)}")
-        built = self._built[plan.key]
-        if (case.script, plan.key) not in self._checked:
-            self.check_imports(case, built, request)
-            self._checked.add((case.script, plan.key))
-        return self.enter(case, built, request), built.python
+                self._notify_once(f"fetching {len(missing)} of {len(lock.wheels)} packages{amount}")
+            self._built[lock.key] = self._builder.build(lock)
+            self._notify_once(f"environment {lock.key}: {headline(lock.versions, requirements.named)}")
+        return self._built[lock.key]
 
-    def request(self, case: Case, more: Mapping[str, Requirement] | None = None) -> Request:
-        specs = {**self._specs, **(more or {})}
-        python = specs.pop(PYTHON, None)
-        asked = set(specs)
-        needed = [str(requirement) for requirement in declared(case.dependencies)]
-        optional = [requirement.name for requirement in declared(case.dependencies) if case.variant]
-        imports = find_imports(case)
-        reported = self._pasted.versions
-        for name in asked & reported.keys():
-            # Named without a version, it is matched to the report like the script's own.
-            if not (specs[name].specifier or specs[name].url):
-                needed.append(str(specs.pop(name)))
-        # With variants, an import in a branch belongs to the variant that declares it.
-        for module in sorted(imports.certain | (set() if case.dependencies else imports.possible)):
-            if module in WELL_KNOWN_IMPORTS:
-                needed.append(WELL_KNOWN_IMPORTS[module])
-            elif (name := package_name(module)) in reported.keys() - {PYTHON, *self._pasted.local}:
-                # Under any other version, that name on an index may be a stranger's.
-                needed.append(f"{name}=={reported[name]}")
-                optional += [name] * (module not in imports.certain)
-        for module in sorted(imports.guarded & WELL_KNOWN_IMPORTS.keys()) if not case.dependencies else ():
-            needed.append(WELL_KNOWN_IMPORTS[module])
-            optional.append(WELL_KNOWN_IMPORTS[module])
-        if case.command:
-            needed += [name for name in WELL_KNOWN_IMPORTS.values() if name in reported]
-        certain = {WELL_KNOWN_IMPORTS.get(module) for module in imports.certain}
-        return Request(
-            named={name: str(spec) for name, spec in specs.items()},
-            needed=tuple(sorted(set(needed))),
-            optional=tuple(name for name in reversed(optional) if name not in certain and name not in asked),
-            reported={name: version for name, version in reported.items() if name != PYTHON or not python},
-            requires_python=_python_range(python) if python else case.requires_python or "",
-            interpreter=self._target.python,
-            base=self._target.base,
-            cpu=self._target.cpu or case.needs_gpu is False,
+    def release(self) -> None:
+        while self._built:
+            self._built.popitem()[1].close()
+
+    def enter(
+        self, case: Case, requirements: Requirements, lock: Lock, stand_ins: StandIns | None = None
+    ) -> tuple[Case, str]:
+        """The case as it runs there, as if the environment were activated, and the interpreter."""
+        built, workload = self.build(requirements, lock, stand_ins), case.workload
+        if (workload.script, built.lock.key) not in self._checked:
+            _check_unshadowed(workload, {*FAMILY, *requirements.named} & lock.versions.keys())
+            self._check_imports(workload, built)
+            self._checked.add((workload.script, built.lock.key))
+        if stand_ins:
+            stand_ins.watch(built.stand_ins)
+        chosen = requirements.named.keys() | requirements.reported.keys()
+        # A header's exact pin is a default that the user has replaced; a range says where the case applies.
+        dependencies = tuple(
+            spec.name if spec.name in chosen and is_exact(spec) else text
+            for text, spec in zip(workload.dependencies, declared(workload.dependencies), strict=True)
         )
+        workload = workload.activated(f"{built.folder}/bin", {"VIRTUAL_ENV": str(built.folder)})
+        case = replace(case, workload=replace(workload, dependencies=dependencies))
+        return with_kernel_caches(case, self.cache.root, built.lock.key), built.python
 
-    def _left_out(self, plan: Plan) -> list[str]:
+    def _unmatched(self, lock: Lock) -> list[str]:
         notes = [
-            f"not matched exactly: the report has no version of {name}, we have {plan.versions[name]}"
-            for name in self._pasted.unversioned
-            if name in plan.versions
+            f"not matched exactly: the report has no version of {name}, we have {lock.versions[name]}"
+            for name in self._report.unversioned
+            if name in lock.versions
         ]
         unused = sorted(
-            self._pasted.versions.keys() - plan.versions.keys(), key=lambda n: (n not in FAMILY, n)
+            self._report.versions.keys() - lock.versions.keys(), key=lambda n: (n not in FAMILY, n)
         )
         if unused:
             more = f" and {len(unused) - 8} more" if len(unused) > 8 else ""
@@ -127,60 +109,32 @@ class Workshop:
             )
         return notes
 
-    def check_imports(self, case: Case, built: Built, request: Request) -> None:
+    def _check_imports(self, workload: Workload, built: Built) -> None:
         """An import's name need not be its package's, so an unknown one is asked for, never installed."""
-        imports = find_imports(case)
-        _check_unshadowed(case, {*FAMILY, *request.named} & built.plan.versions.keys())
-        unknown = (
-            imports.certain | (set() if case.dependencies else imports.possible)
-        ) - WELL_KNOWN_IMPORTS.keys()
-        if not unknown:
+        imports = find_imports(workload)
+        wanted = imports.certain | (set() if workload.dependencies else imports.possible)
+        if not (unknown := wanted - WELL_KNOWN_IMPORTS.keys()):
             return
-        command = [built.python, "-c", _FIND, *sorted(unknown)]
-        found = subprocess.run(
-            command, capture_output=True, text=True, env=case_environ(case), cwd=imports.files[0].parent
-        )
+        command, folder = [built.python, "-c", _FIND, *sorted(unknown)], imports.files[0].parent
+        found = subprocess.run(command, capture_output=True, text=True, env=workload.variables(), cwd=folder)
         missing = [name for name in found.stdout.split() if name in unknown]
         advice = "name the package with --with NAME, or in the script's header"
-        left_out = any(note.startswith("left out") for note in built.plan.notes)
-        if (certain := [name for name in missing if name in imports.certain]) and not left_out:
+        if (certain := [name for name in missing if name in imports.certain]) and not built.lock.left_out:
             raise Unavailable(
-                f"{case.script} imports {', '.join(certain)}, which no known package provides: {advice}"
+                f"{workload.script} imports {', '.join(certain)}, which no known package provides: {advice}"
             )
         if missing:
-            self.notify(
-                f"{case.script} may import {', '.join(missing)}, which is not installed; if it does, {advice}"
+            self._notify_once(
+                f"{workload.script} may import {', '.join(missing)}, which is not installed; "
+                f"if it does, {advice}"
             )
 
-    def enter(self, case: Case, built: Built, request: Request) -> Case:
-        """The case as it runs there, as if the environment were activated."""
-        chosen = request.named.keys() | request.reported.keys()
-        # A header's exact pin is a default that the user has replaced; a range says where the case applies.
-        dependencies = tuple(
-            spec.name if spec.name in chosen and is_exact(spec) else text
-            for text, spec in zip(case.dependencies, declared(case.dependencies), strict=True)
-        )
-        case = replace(case, dependencies=dependencies)
-        if case.command:
-            case = case.first_on_path(f"{built.folder}/bin")
-            case = replace(case, env={**case.env, "VIRTUAL_ENV": str(built.folder)})
-        return with_kernel_caches(case, self.root, built.plan.key)
 
-
-def _check_unshadowed(case: Case, names: Collection[str]) -> None:
-    for folder in import_folders(case):
+def _check_unshadowed(workload: Workload, names: Collection[str]) -> None:
+    for folder in workload.import_folders():
         for module in (name.replace("-", "_") for name in names):
             if (folder / module / "__init__.py").is_file() or (folder / f"{module}.py").is_file():
                 raise ReproError(
                     f"the {module} in {folder} would be imported in place of the release under test; "
                     "move the script, or take that folder out of PYTHONPATH"
                 )
-
-
-def _python_range(spec: Requirement) -> str:
-    """`python==3.10` means any 3.10."""
-    parts = [
-        f"{p}.*" if p.operator == "==" and p.version.count(".") < 2 and "*" not in p.version else str(p)
-        for p in spec.specifier
-    ]
-    return str(SpecifierSet(",".join(parts)))

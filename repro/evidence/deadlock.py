@@ -1,19 +1,24 @@
 """Proves that every thread of every process waits on the others."""
 
+import linecache
 import re
+import signal
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from repro.evidence.symbols import is_system
 from repro.evidence.waits import Wait, wait_of
 from repro.machine import linux, procfs
+from repro.model.evidence import Process
 
 STILL_SECONDS = 0.6
 FEWEST_LOOKS = 4
 # A thread that waits for the GIL wakes every 5 ms, and goes straight back to sleep.
 GIL_WAITER_CPU_SECONDS = 0.05
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, UNIX_DIAG_PEER = 4, 20, 2
+_SETS_AN_ALARM = re.compile(r"\b(u?alarm|setitimer)\(")
 
 
 class DeadlockProof:
@@ -33,16 +38,27 @@ class DeadlockProof:
         if not waits:
             self.reset()
             return False
-        switches = {tid: "" if wait.for_gil else _switches(tid) for tid, wait in waits.items()}
-        gil_cpu = sum(procfs.cpu_seconds(tid) for tid, wait in waits.items() if wait.for_gil)
-        allowed = GIL_WAITER_CPU_SECONDS * sum(wait.for_gil for wait in waits.values())
+        for_gil = [tid for tid, wait in waits.items() if wait.kind == "gil"]
+        switches = {tid: "" if tid in for_gil else _switches(tid) for tid in waits}
+        gil_cpu, allowed = sum(map(procfs.cpu_seconds, for_gil)), GIL_WAITER_CPU_SECONDS * len(for_gil)
         if switches != self._switches or gil_cpu - self._gil_cpu > allowed:
             self._switches, self._gil_cpu, self._since, self._looks = switches, gil_cpu, now, 0
         self._looks += 1
         if self._looks < FEWEST_LOOKS or now - self._since < STILL_SECONDS:
             return False
         self.reset()
-        return not _outsider_can_wake(waits, pids)
+        return not _outsider_can_wake(waits, pids) and not any(map(_expects_a_timer, pids))
+
+
+def may_have_set_an_alarm(processes: Iterable[Process]) -> bool:
+    """Linux shows no pending alarm, so one without a handler is known only from the code that runs."""
+    frames = (frame for process in processes for thread in process.threads for frame in thread.frames)
+    files = {frame.file for frame in frames if frame.kind == "python" and not is_system(frame)}
+    return any(_SETS_AN_ALARM.search(line) for file in files for line in linecache.getlines(file))
+
+
+def _expects_a_timer(pid: int) -> bool:
+    return bool(procfs.read(pid, "timers")) or procfs.has_signal(procfs.status(pid), "SigCgt", signal.SIGALRM)
 
 
 def _endless_waits(pids: Collection[int], ignored: Collection[int]) -> dict[int, Wait]:
@@ -62,7 +78,7 @@ def _switches(tid: int) -> str:
 
 
 def _outsider_can_wake(waits: dict[int, Wait], pids: Collection[int]) -> bool:
-    if any(wait.for_file_lock for wait in waits.values()) and not _file_locks_held_within(pids):
+    if any(wait.kind == "file_lock" for wait in waits.values()) and not _file_locks_held_within(pids):
         return True
     if any(wait.in_transfer and _may_time_out(tid, wait.descriptors[0]) for tid, wait in waits.items()):
         return True

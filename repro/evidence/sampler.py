@@ -9,8 +9,8 @@ import signal
 import time
 from collections.abc import Callable
 
-from repro.engine.supervisor.spawn import forbid_core_file
 from repro.evidence import backtrace
+from repro.machine.linux import forbid_core_file
 
 LONGEST_SAMPLE = 5
 DENIED = b"denied"

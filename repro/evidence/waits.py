@@ -3,9 +3,12 @@
 import os
 import re
 import struct
+import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from repro.machine import linux, procfs
+from repro.model.evidence import WaitKind
 
 _NUMBERS = {  # x86-64, aarch64
     "futex": (202, 98),
@@ -40,9 +43,11 @@ _NUMBERS = {  # x86-64, aarch64
 _NAMES = {str(numbers[0 if linux.X86_64 else 1]): name for name, numbers in _NUMBERS.items()}
 _FUTEX_WAITS = {0, 6, 9, 11, 13}
 _FUTEX_PRIVATE = 128
+SPIN_SAMPLE_SECONDS = 0.1
 
 
 class Wait(NamedTuple):
+    kind: WaitKind
     text: str
     endless: bool = False
     """Only another thread or process can end it."""
@@ -52,21 +57,34 @@ class Wait(NamedTuple):
     """So can whoever maps this."""
     in_transfer: bool = False
     """In a read or write, for which a socket can have its own time limit."""
-    for_gil: bool = False
-    for_file_lock: bool = False
 
 
 def wait_of(pid: int, tid: int) -> Wait:
     state = "".join(procfs.stat(tid)[:1])
     if state in ("Z", "X", ""):
-        return Wait("has exited", endless=state == "Z")
+        return Wait("other", "has exited", endless=state == "Z")
+    if state == "R":
+        return Wait("running", "running")
+    if state == "D":
+        return Wait("other", "blocked in the kernel, where no signal reaches it")
     if state != "S":
-        names = {"R": "running", "D": "blocked in the kernel, where no signal reaches it"}
-        return Wait(names.get(state, "stopped by a signal"))
+        return Wait("other", "stopped by a signal")
     number, *words = procfs.read(pid, f"task/{tid}/syscall").split() or ["running"]
     if len(words) < 6:
-        return Wait("blocked")
+        return Wait("other", "blocked")
     return _interpret(tid, _NAMES.get(number, f"number {number}"), [int(word, 16) for word in words])
+
+
+def read_waits(pids: Collection[int]) -> dict[int, Wait]:
+    """For each thread. It must not be held yet, or all would read as stopped."""
+    owners = {tid: pid for pid in pids for tid in procfs.numbers(pid, "task")}
+    waits = {tid: wait_of(pid, tid) for tid, pid in owners.items()}
+    if running := {tid: procfs.cpu_seconds(tid) for tid, wait in waits.items() if wait.kind == "running"}:
+        time.sleep(SPIN_SAMPLE_SECONDS)
+        for tid, before in running.items():
+            busy = procfs.cpu_seconds(tid) > before
+            waits[tid] = Wait("spinning", "spinning") if busy else wait_of(owners[tid], tid)
+    return waits
 
 
 def leaves_alone(tid: int) -> bool:
@@ -79,11 +97,11 @@ def _interpret(tid: int, call: str, args: list[int]) -> Wait:
         case "futex":
             return _futex(tid, address=args[0], operation=args[1], timed=args[3] != 0)
         case "wait4" | "waitid":
-            return Wait("blocked until a child process ends", endless=True)
+            return Wait("child", "blocked until a child process ends", endless=True)
         case "read" | "readv" | "recvfrom" | "recvmsg":
-            return Wait(f"blocked reading {_name(tid, args[0])}", True, (args[0],), in_transfer=True)
+            return _transfer("reading", tid, args[0])
         case "write" | "writev" | "sendto" | "sendmsg":
-            return Wait(f"blocked writing {_name(tid, args[0])}", True, (args[0],), in_transfer=True)
+            return _transfer("writing", tid, args[0])
         case "poll" | "ppoll":
             entries = procfs.memory(tid, args[0], 8 * min(args[1], 4096))
             watched = [fd for fd, _ in struct.iter_unpack("ii", entries) if fd >= 0]
@@ -96,14 +114,14 @@ def _interpret(tid: int, call: str, args: list[int]) -> Wait:
             listed = re.findall(r"^tfd:\s*(\d+)", procfs.read(tid, f"fdinfo/{args[0]}"), re.MULTILINE)
             return _poll(tid, list(map(int, listed)), timed=not _negative(args[3]))
         case "flock" | "fcntl":
-            return Wait(f"blocked on a file lock on {_name(tid, args[0])}", True, for_file_lock=True)
+            return Wait("file_lock", f"blocked on a file lock on {_name(tid, args[0])}", endless=True)
         case "ioctl":
-            return Wait(f"blocked in a request to {_name(tid, args[0])}")
+            return Wait("other", f"blocked in a request to {_name(tid, args[0])}")
         case "nanosleep" | "clock_nanosleep":
-            return Wait("sleeping")
+            return Wait("sleep", "sleeping")
         case "pause" | "rt_sigsuspend" | "rt_sigtimedwait":
-            return Wait("blocked until a signal comes")
-    return Wait(f"blocked in system call {call}")
+            return Wait("signal", "blocked until a signal comes")
+    return Wait("other", f"blocked in system call {call}")
 
 
 def _negative(value: int) -> bool:
@@ -116,24 +134,30 @@ def _name(tid: int, descriptor: int) -> str:
     return f"a {kind}" if kind in ("pipe", "socket") else target
 
 
+def _transfer(verb: str, tid: int, descriptor: int) -> Wait:
+    text = f"blocked {verb} {_name(tid, descriptor)}"
+    return Wait("descriptor", text, True, (descriptor,), in_transfer=True)
+
+
 def _poll(tid: int, watched: list[int], *, timed: bool) -> Wait:
     if not watched:
-        return Wait("sleeping")
+        return Wait("sleep", "sleeping")
     names = ", ".join(sorted({_name(tid, descriptor) for descriptor in watched})[:3])
-    return Wait(f"blocked polling {names}" + (", with a time limit" * timed), not timed, tuple(watched))
+    text = f"blocked polling {names}" + ", with a time limit" * timed
+    return Wait("descriptor", text, not timed, tuple(watched))
 
 
 def _futex(tid: int, address: int, operation: int, timed: bool) -> Wait:
     if operation & 0x7F not in _FUTEX_WAITS:
-        return Wait("running")
+        return Wait("running", "running")
     if timed and _in_interpreter_data(tid, address):
-        return Wait("blocked on the GIL", endless=True, for_gil=True)
+        return Wait("gil", "blocked on the GIL", endless=True)
     if timed:
-        return Wait("blocked on a lock, with a time limit")
+        return Wait("lock", "blocked on a lock, with a time limit")
     inode, path = ("", "") if operation & _FUTEX_PRIVATE else _shared_mapping(tid, address)
     if inode and _has_public_name(inode, path):
-        return Wait("blocked on a lock in shared memory")
-    return Wait("blocked on a lock", endless=True, shared_memory=inode)
+        return Wait("lock", "blocked on a lock in shared memory")
+    return Wait("lock", "blocked on a lock", endless=True, shared_memory=inode)
 
 
 def _shared_mapping(tid: int, address: int) -> tuple[str, str]:

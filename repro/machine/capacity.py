@@ -4,8 +4,6 @@ from repro.machine.cpu import available_memory, read_cpu
 from repro.machine.gpus import read_gpus
 from repro.model.header import FullSize
 
-__all__ = ["available_memory", "can_run_full_size"]
-
 
 def can_run_full_size(size: FullSize) -> bool:
     cpu = read_cpu()

@@ -1,19 +1,22 @@
 """The device queries, as cases: a driver that crashes or hangs when asked is a result like any other."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from repro.errors import ReproError
 from repro.machine.visibility import BACKENDS, MASKS, gpu_of, hidden_by, mask, visible
 from repro.model.case import Case
 from repro.model.environment import Environment
+from repro.model.limits import Limits
 from repro.model.machine import CHECK_PREFIX, VENDOR_NAMES, Api, Driver, Fingerprint, Gpu, Vendor
 from repro.model.outcome import Outcome
 from repro.model.result import Result
+from repro.model.workload import Script
 
 LIMIT = 300.0
 """A cold torch import from a network disk, or waking eight GPUs, takes minutes."""
@@ -25,7 +28,7 @@ _DRIVER_LINE = "driver: "
 
 
 def _check(name: str, script: str, *args: str) -> Case:
-    return Case(name=name, script=str(_PROBES / f"{script}.py"), args=args, timeout=LIMIT)
+    return Case(name, Script(str(_PROBES / f"{script}.py"), args=args), Limits(timeout=LIMIT))
 
 
 def driver_check_name(api: Api) -> str:
@@ -112,7 +115,7 @@ def untested_gpus(machine: Fingerprint, results: Iterable[Result]) -> list[Gpu]:
         gpu_of(result.spec, machine)
         for result in results
         if result.spec and result.outcome is not Outcome.SKIP
-        if not result.spec.device or result.spec.device.partition(":")[0] in BACKENDS.values()
+        if (result.spec.description.device or "").partition(":")[0] in ("", *BACKENDS.values())
     }
     return [gpu for gpu in machine.gpus if gpu not in tested]
 
@@ -147,7 +150,33 @@ def environment_to_ask(environments: Sequence[Environment]) -> Environment:
     return next((each for each in environments if "torch" in each.packages), environments[0])
 
 
-def driver_vouches(machine: Fingerprint, vendor: Vendor, drivers: Mapping[Api, list[Driver]]) -> bool:
+def needed_after(
+    results: Sequence[Result],
+    machine: Fingerprint,
+    environment: Environment,
+    drivers: Mapping[Api, list[Driver]],
+) -> Iterator[Case]:
+    """`drivers` is read only after the drivers' own queries have been taken, and have filled it."""
+    untested = {gpu.vendor for gpu in untested_gpus(machine, results)}
+    reach = torch_checks(machine, compute=False) if "torch" in environment.packages else {}
+    reach = {vendor: case for vendor, case in reach.items() if vendor in untested}
+    needed = {library.runtime for result in results for library in result.evidence.libraries}
+    needed |= {api for vendor, api in VENDOR_APIS.items() if vendor in reach}
+    yield from (case for api, case in driver_checks(machine).items() if api in needed)
+    for vendor, case in reach.items():
+        # Importing torch takes seconds. A run that did not use it makes do with the driver's word.
+        if not _driver_vouches(machine, vendor, drivers) or any(map(_may_use_torch, results)):
+            yield case
+
+
+def _may_use_torch(result: Result) -> bool:
+    with suppress(ReproError):
+        source = result.spec.workload.source() if result.spec else None
+        return source is None or "torch" in source
+    return True
+
+
+def _driver_vouches(machine: Fingerprint, vendor: Vendor, drivers: Mapping[Api, list[Driver]]) -> bool:
     """Whether the vendor's driver listed every GPU that torch should reach."""
     listed = drivers.get(VENDOR_APIS[vendor], []) if vendor in VENDOR_APIS else []
     whole = not any(gpu.problem and not gpu.withheld for gpu in machine.gpus if gpu.vendor == vendor)

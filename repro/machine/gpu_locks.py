@@ -14,7 +14,7 @@ POLL_SECONDS = 0.02
 
 
 @contextmanager
-def gpu_turn(case: Case, machine: Fingerprint, run: str) -> Iterator[None]:
+def gpu_lock(case: Case, machine: Fingerprint, run: str) -> Iterator[None]:
     """A case whose GPU is not known waits for all of them."""
     with ExitStack() as held:
         if uses_gpu(case):

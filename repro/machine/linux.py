@@ -2,20 +2,23 @@
 
 import ctypes
 import os
+import resource
 import signal
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 X86_64 = os.uname().machine == "x86_64"
 WAIT_ALL = 0x40000000
 
-CONT, GETREGS, SETREGS, SYSCALL = 7, 12, 13, 24
-GETEVENTMSG, GETSIGINFO, SEIZE, INTERRUPT, LISTEN = 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
+CONT, GETEVENTMSG, GETSIGINFO, SEIZE, INTERRUPT, LISTEN = 7, 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
 _FOLLOWED = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT)
-_SYSGOOD, _EXITKILL = 1, 1 << 20
-SEIZE_OPTIONS = _SYSGOOD | _EXITKILL | sum(1 << event for event in _FOLLOWED)
+_EXITKILL = 1 << 20
+SEIZE_OPTIONS = _EXITKILL | sum(1 << event for event in _FOLLOWED)
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_PTRACER = 1, 36, 0x59616D61
 
@@ -48,17 +51,6 @@ def fault_address(tid: int) -> int | None:
     return address if 0 < code < 0x80 else None
 
 
-def registers(tid: int) -> list[int] | None:
-    """x86-64's `user_regs_struct`."""
-    data = _fetch(GETREGS, tid, 27 * 8)
-    return list(struct.unpack("27q", data)) if data else None
-
-
-def set_registers(tid: int, values: list[int]) -> None:
-    buffer = ctypes.create_string_buffer(struct.pack("27q", *values))
-    ptrace(SETREGS, tid, ctypes.addressof(buffer))
-
-
 def prctl(option: int, value: int) -> None:
     _libc.prctl(option, value, 0, 0, 0)
 
@@ -76,6 +68,18 @@ def copy_descriptor(pid: int, descriptor: int) -> int:
     if copy < 0:
         raise OSError(ctypes.get_errno(), "pidfd_getfd")
     return copy
+
+
+@cache
+def _cores_are_piped() -> bool:
+    return Path("/proc/sys/kernel/core_pattern").read_bytes().startswith(b"|")
+
+
+def forbid_core_file(pid: int) -> None:
+    """A core_pattern that pipes ignores a limit of 0, but stops at 1."""
+    with suppress(OSError):
+        hard = resource.prlimit(pid, resource.RLIMIT_CORE)[1]
+        resource.prlimit(pid, resource.RLIMIT_CORE, (int(_cores_are_piped() and hard != 0), hard))
 
 
 def signal_name(number: int) -> str:

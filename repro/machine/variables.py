@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from repro.secrets import is_secret, without_credentials
+
 _PREFIXES = """
 OMP_ KMP_ GOMP_ MKL_ DNNL_ ONEDNN_ OPENBLAS_ SYCL_ ZE_ ZES_ UR_L0_ POCL_ OCL_ICD_ IGC_ MALLOC_
 PYTORCH_CUDA_ PYTORCH_XPU_ PYTORCH_HIP_ PYTORCH_JIT TORCH_CUDNN_ CUBLAS_ CUDNN_
@@ -24,18 +26,6 @@ _JOB_IDS = """
 SLURM_JOB_ID SLURM_JOBID PBS_JOBID LSB_JOBID JOB_ID GITHUB_RUN_ID CI_JOB_ID CI_PIPELINE_ID BUILD_ID
 BUILDKITE_JOB_ID
 """
-_SECRET = re.compile(
-    r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|LICEN[SC]E|COOKIE|KEY(?:$|_)|_PASS$"
-)
-_URL_USER = re.compile(r"(?<=://)[^/\s]+@")
-
-
-def is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name.upper()))
-
-
-def without_credentials(text: str) -> str:
-    return _URL_USER.sub("", text)
 
 
 def steering_variables(environ: Mapping[str, str], host: str) -> dict[str, str]:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from repro.machine.fingerprint import take_fingerprint
 from repro.model.case import Case
 from repro.model.machine import Fingerprint, Gpu, Vendor
@@ -66,14 +64,15 @@ def _named(entry: str, gpus: list[Gpu]) -> Gpu:
 
 
 def uses_gpu(case: Case) -> bool:
-    return case.device != "cpu" if case.device else bool(case.needs_gpu)
+    device = case.description.device
+    return device != "cpu" if device else bool(case.description.needs_gpu)
 
 
 def slots_for(case: Case, machine: Fingerprint) -> list[Slot]:
     """Where a case could run. Outside torch's own back ends that is known only if one vendor is present."""
     if not uses_gpu(case):
         return []
-    backend = (case.device or "").partition(":")[0]
+    backend = (case.description.device or "").partition(":")[0]
     vendors = [vendor for vendor in MASKS if BACKENDS[vendor] == backend]
     groups = [slots for vendor in vendors or MASKS if (slots := visible(machine, vendor))]
     return groups[0] if groups and (vendors or len(groups) == 1) else []
@@ -84,10 +83,10 @@ def gpu_of(case: Case, machine: Fingerprint) -> Gpu | None:
     if not slots:
         return None
     name = MASKS[slots[0].gpu.vendor]
-    if case.env.get(name) is not None:
-        entry = str(case.env[name]).partition(",")[0]
+    if case.workload.env.get(name) is not None:
+        entry = str(case.workload.env[name]).partition(",")[0]
         return next((slot.gpu for slot in slots if slot.env[name] == entry), None)
-    index = (case.device or "").partition(":")[2]
+    index = (case.description.device or "").partition(":")[2]
     return slots[min(int(index), len(slots) - 1) if index.isdecimal() else 0].gpu
 
 
@@ -102,18 +101,18 @@ def on_each_gpu(cases: list[Case]) -> list[Case]:
     spread = {
         case.name: slots
         for case in cases
-        if case.device
-        and ":" not in case.device
-        and not case.env.keys() & MASKS.values()
+        if case.description.device
+        and ":" not in case.description.device
+        and not case.workload.env.keys() & MASKS.values()
         and len(slots := slots_for(case, machine)) > 1
     }
 
     def placed(case: Case, index: int, slot: Slot) -> Case:
         suffix = f"@{index}" if index else ""
-        control = case.control
+        control = case.description.control
         if control is not None and spread.get(control) == spread[case.name]:
             control += suffix
-        return replace(case, name=case.name + suffix, env={**case.env, **slot.env}, control=control)
+        return case.renamed(case.name + suffix, control).with_env(slot.env)
 
     return [
         copy

@@ -1,39 +1,24 @@
-"""What to run."""
+"""A workload with its limits and its description."""
 
-import os
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from repro.model.limits import Limits
 from repro.model.outcome import Outcome
+from repro.model.workload import AnyWorkload
 
 
-class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One variant of a script, or one command line. Vary it with `msgspec.structs.replace`."""
+class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a case is for. Nothing here changes how it runs."""
 
-    name: str
-    """Stable across machines and runs: `conv_backward.py[ipex]`."""
-    script: str | None = None
-    """As given to `python`, so it may be relative to `cwd`."""
-    command: str | None = None
-    """A shell command line, in place of a script."""
-    args: tuple[str, ...] = ()
-    env: dict[str, str | None] = {}
-    """Changes to the harness's environment variables; None unsets one."""
-    cwd: str | None = None
-    """None is the harness's working folder."""
-    limits: dict[str, int] = {}
-    """Soft resource limits by lower-case name: `{"stack": 1 << 30}`. -1 is unlimited."""
-    writable: tuple[str, ...] | None = None
-    """When set, Landlock denies the script every write outside these paths."""
-    timeout: float | None = None
-    stall: float | None = None
-    dependencies: tuple[str, ...] = ()
-    requires_python: str | None = None
-    needs_gpu: bool | None = None
-    """What the header says; None when it is silent."""
     variant: str | None = None
+    given_args: tuple[str, ...] = ()
+    """The last of its arguments, which the user gave; the others come from its header."""
     device: str | None = None
+    needs_gpu: bool | None = None
+    """None when the header is silent."""
     marks: tuple[str, ...] = ()
     report: str | None = None
     """Link to the upstream report."""
@@ -45,10 +30,22 @@ class Case(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reduced: bool = False
     """It runs below the reported size, so other kernels may be picked."""
 
-    def limited(self, timeout: float | None, stall: float | None) -> "Case":
-        """With the limits that the user gave in place of its own."""
-        return replace(self, timeout=timeout or self.timeout, stall=stall or self.stall)
 
-    def first_on_path(self, folder: str) -> "Case":
-        path = self.env.get("PATH") or os.environ.get("PATH", os.defpath)
-        return replace(self, env={**self.env, "PATH": f"{folder}{os.pathsep}{path}"})
+class Case(Struct, frozen=True, omit_defaults=True):
+    name: str
+    """Stable across machines and runs: `conv_backward.py[ipex]`."""
+    workload: AnyWorkload
+    limits: Limits = Limits()
+    description: Description = Description()
+
+    def with_env(self, changes: dict[str, Any]) -> "Case":
+        return self.with_workload(env=self.workload.env | changes)
+
+    def with_workload(self, **changes: Any) -> "Case":
+        return replace(self, workload=replace(self.workload, **changes))
+
+    def with_limits(self, **changes: Any) -> "Case":
+        return replace(self, limits=replace(self.limits, **changes))
+
+    def renamed(self, name: str, control: str | None) -> "Case":
+        return replace(self, name=name, description=replace(self.description, control=control))

@@ -4,6 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+WaitKind = Literal[
+    "running", "spinning", "sleep", "lock", "gil", "child", "descriptor", "file_lock", "signal", "other"
+]
+
 
 class Frame(Struct, frozen=True, omit_defaults=True):
     kind: Literal["python", "native", "fold"]
@@ -22,8 +26,10 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     frames: list[Frame] = []
     """Innermost first."""
     faulted: bool = False
+    wait: WaitKind | None = None
+    """What it was doing, if its process was alive."""
     waits_on: str = ""
-    """In a hang: "a lock, with no time limit", "spinning"."""
+    """The same in words: "blocked reading a pipe"."""
     alike: int = 0
     """How many more threads have the same backtrace."""
 

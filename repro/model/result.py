@@ -1,26 +1,37 @@
 """What happened to one case."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 
 from repro.model.case import Case
+from repro.model.cause import Cause
 from repro.model.evidence import Evidence
 from repro.model.outcome import Outcome
 
 Phase = Literal["import", "run", "exit"]
 Mode = Literal["fresh", "fork"]
+SIGNATURE_RULES = 1
+"""Raise it whenever one failure may get another signature or outcome than before."""
+HEAP_DAMAGE = "heap damage"
+"""The symptom of a fault that the allocator noticed."""
 
 
 class Result(Struct, kw_only=True):
     case: str
     outcome: Outcome
     reason: str
+    """The cause in words. Nothing but a person reads it."""
+    cause: Cause | None = None
+    """None in a result from format 1."""
     phase: Phase = "run"
     line: int | None = None
     line_text: str = ""
     signature: str | None = None
     """Equal for two runs of one failure; None for a pass or a skip."""
+    symptoms: tuple[str, ...] = ()
+    """Facts of a failure that stay true when a later release signs it in another way."""
     seconds: float = 0.0
     mode: Mode = "fresh"
     proven: bool = False
@@ -42,3 +53,17 @@ class Result(Struct, kw_only=True):
     """Both streams, head and tail of a flood. Empty once stored: see `output_file`."""
     output_file: str = ""
     """Relative to the run's folder."""
+
+
+def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for result in results:
+        grouped.setdefault(result.case, []).append(result)
+    return grouped
+
+
+def most_telling(results: list[Result]) -> Result:
+    """A crash before any other failure, a failure before a pass, a pass before a skip."""
+    if len(results) == 1:
+        return results[0]
+    return max(results, key=lambda r: (r.outcome.crashed, r.outcome.failed, r.outcome is Outcome.PASS))

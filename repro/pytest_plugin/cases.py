@@ -7,16 +7,16 @@ from typing import Any
 
 import pytest
 from _pytest.runner import pytest_runtest_protocol as standard_protocol
-from msgspec.structs import replace
 
 from repro.engine.controller.engine import Fork
+from repro.engine.controller.lookahead import SHORTEST_SERIES
 from repro.errors import ReproError
 from repro.machine.visibility import on_each_gpu
 from repro.model.case import Case
 from repro.model.header import read_header
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.pytest_plugin.state import Session, add_properties
+from repro.pytest_plugin.state import PluginState, add_properties
 from repro.pytest_plugin.workers import orders_of
 from repro.reports.text import describe, printable
 from repro.workflows.discovery import bundled_cases, case_name, script_cases
@@ -51,33 +51,31 @@ class CaseFile(pytest.File):
         if not orders or "channel" not in orders or self.path.parent == bundled_cases():
             return case
         there = os.path.normpath(os.path.join(orders["root"], self.nodeid))
-        control = case.control and there + case.control.removeprefix(script)
-        return replace(case, name=there + case.name.removeprefix(script), control=control)
+        control = case.description.control
+        return case.renamed(
+            there + case.name.removeprefix(script), control and there + control.removeprefix(script)
+        )
 
 
 class CaseItem(pytest.Item):
     def __init__(self, *, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.case = case.limited(None, self.config.getoption("repro_stall"))
+        self.case = case.with_limits(stall=self.config.getoption("repro_stall") or case.limits.stall)
         self.result: Result | None = None
         self.fork: Fork = False
-        self.following: Case | None = None
-        self.left = 0
-        self.warms_up: list[Case] = []
-        for mark in filter(None, (case.device, *case.marks, case.reported_outcome and "reported")):
+        self.following: list[Case] = []
+        about = case.description
+        for mark in filter(None, (about.device, *about.marks, about.reported_outcome and "reported")):
             if not any(line.startswith(f"{mark}:") for line in self.config.getini("markers")):
                 self.config.addinivalue_line("markers", f"{mark}: from a case's header")
             self.add_marker(mark)
 
     def runtest(self) -> None:
-        with Session.of(self.config).supervising() as runner:
-            if runner.target.fetch_only:
-                runner.target.prepare(self.case)
+        with PluginState.of(self.config).supervising() as session:
+            if self.config.getoption("repro_fetch_only"):
+                session.fetch([self.case])
                 pytest.skip("fetched only")
-            runner.fork = self.fork
-            if self.warms_up and not orders_of(self.config):
-                runner.warm_up(self.warms_up)
-            result = self.result = runner.run(self.case, self.following, self.left)
+            result = self.result = session.run(self.case, fork=self.fork, following=self.following)
         add_properties(self.user_properties, result)
         if result.outcome.failed:
             pytest.fail(describe(result), pytrace=False)
@@ -101,7 +99,7 @@ def _is_sure_to_run_as_it_is(item: CaseItem) -> bool:
         or config.getoption("maxfail")
         or config.getoption("timeout", None)
         or "PYTEST_TIMEOUT" in os.environ
-        or item.case.timeout is None
+        or item.case.limits.timeout is None
         or any(marker.name in ("skip", "skipif", "xfail", "timeout") for marker in item.iter_markers())
         or any(hook.plugin_name.endswith("conftest.py") for hook in hooks)
     )
@@ -118,21 +116,19 @@ class CaseHooks:
         fork: Fork = config.getoption("repro_fork") or config.getoption("forked", False)
         fork = False if config.getoption("repro_fresh") else fork or (len(cases) > 1 and "auto")
         for number, item in enumerate(cases, 1):
-            item.fork, item.left = fork, len(cases) - number
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        cases = [item for item in session.items if isinstance(item, CaseItem)]
-        if cases:
-            cases[0].warms_up = [item.case for item in cases]
+            item.fork, item.following = (
+                fork,
+                [later.case for later in cases[number : number + SHORTEST_SERIES]],
+            )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         try:
             done = yield
         except session.Failed:
-            Session.of(session.config).check_devices()
+            PluginState.of(session.config).check_devices()
             raise
-        Session.of(session.config).check_devices()
+        PluginState.of(session.config).check_devices()
         return done
 
     @pytest.hookimpl(tryfirst=True)
@@ -140,8 +136,12 @@ class CaseHooks:
         """A case has its own process, so pytest-forked must not add another."""
         if not isinstance(item, CaseItem):
             return None
-        if isinstance(nextitem, CaseItem) and _is_sure_to_run_as_it_is(nextitem):
-            item.following = nextitem.case
+        if not (
+            isinstance(nextitem, CaseItem)
+            and [nextitem.case] == item.following[:1]
+            and _is_sure_to_run_as_it_is(nextitem)
+        ):
+            item.following = []
         return standard_protocol(item, nextitem)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
@@ -150,8 +150,8 @@ class CaseHooks:
             return None
         # The ini file's limit is a default for tests; it must not cut a header's short.
         asked = item.config.getoption("timeout") or os.environ.get("PYTEST_TIMEOUT")
-        if asked or item.get_closest_marker("timeout") or item.case.timeout is None:
-            item.case = replace(item.case, timeout=settings.timeout)
+        if asked or item.get_closest_marker("timeout") or item.case.limits.timeout is None:
+            item.case = item.case.with_limits(timeout=settings.timeout)
         return True
 
     @pytest.hookimpl(wrapper=True)
@@ -160,6 +160,6 @@ class CaseHooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CaseItem) and item.result and report.when == "call":
-            Session.of(item.config).attach(report, item.result, is_case=True)
+            PluginState.of(item.config).attach(report, item.result, is_case=True)
             item.result = None
         return report

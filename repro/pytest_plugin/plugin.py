@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from repro.pytest_plugin.environment import add_options
+from repro.environments.options import OPTIONS
 
 HEADER_BYTES = 1 << 16
 
@@ -31,7 +31,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="WORD",
         help="Fail if this device, mark or case skips.",
     )
-    add_options(group)
+    for option in OPTIONS:
+        kind: dict[str, Any] = {"metavar": option.metavar, "action": "append" if option.repeats else "store"}
+        group.addoption(
+            f"--repro-{option.name}", help=option.help, **kind if option.metavar else {"action": "store_true"}
+        )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -44,9 +48,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    from repro.pytest_plugin.workers import Controller
+    from repro.pytest_plugin.workers import Coordinator
 
-    Controller.of(node.config).brief(node)
+    Coordinator.of(node.config).brief(node)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -92,6 +96,6 @@ class _ResultWatcher:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "repro_result"):
-            from repro.pytest_plugin.summary import Closing
+            from repro.pytest_plugin.summary import Summary
 
-            Closing.of(self._config).add(report)
+            Summary.of(self._config).add(report)

@@ -1,76 +1,76 @@
-"""One pytest process's engine and journal, shared by cases and forked tests."""
+"""One pytest process's session, shared by cases and forked tests."""
 
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pytest
 
 from repro.disk import encode
 from repro.engine.controller.connection import request_backtraces
-from repro.engine.controller.engine import Engine
+from repro.environments.choice import EnvironmentChoice
+from repro.environments.options import FETCH_ONLY, OPTIONS
 from repro.errors import Interrupted, ReproError
 from repro.model.evidence import Process
 from repro.model.result import Result
-from repro.pytest_plugin.environment import target_from
+from repro.observer import Observer
 from repro.pytest_plugin.registry import registered
-from repro.pytest_plugin.summary import Closing, Machine
+from repro.pytest_plugin.summary import Summary, WorkerEnd
 from repro.pytest_plugin.workers import open_journal, orders_of
-from repro.reports.text import describe, describe_processes
-from repro.session import Runner
-from repro.store.runs import Journal
+from repro.reports.text import describe, describe_processes, printable
+from repro.session import Session
 
-NAME = "repro-session"
+NAME = "repro-state"
 
 
-class Session:
+class PluginState(Observer):
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self._engine = Engine()
-        self._journal: Journal | None = None
+        options = (option for option in OPTIONS if option is not FETCH_ONLY)
+        choice = EnvironmentChoice.of(
+            {each.keyword: config.getoption(f"--repro-{each.name}") for each in options}
+        )
+        self._session = Session(choice, self)
+        self._session.shares_gpus_with = (orders_of(config) or {}).get("id")
         self._cases: list[Result] = []
         self._handlers: dict[signal.Signals, Any] = {}
 
     @classmethod
-    def of(cls, config: pytest.Config) -> "Session":
+    def of(cls, config: pytest.Config) -> "PluginState":
         return registered(config, NAME, lambda: cls(config))
 
-    @cached_property
-    def runner(self) -> Runner:
-        self._journal = open_journal(self.config)
-        self._handle(signal.SIGUSR1, lambda *_: request_backtraces(self._print_backtraces))
-        runner = Runner(self._engine, self._journal, target_from(self.config))
-        runner.shares_gpus_with = (orders_of(self.config) or {}).get("id")
-        return runner
-
     @contextmanager
-    def supervising(self) -> Iterator[Runner]:
+    def supervising(self) -> Iterator[Session]:
         """While a child runs, SIGTERM saves its backtraces. A fault of the set-up ends the run, once."""
         self._handle(signal.SIGTERM, Interrupted.on_signal)
         try:
-            yield self.runner
+            if self._session.journal is None:
+                self._session.store_in(open_journal(self.config))
+                self._handle(signal.SIGUSR1, lambda *_: request_backtraces(self._print_backtraces))
+            yield self._session
         except ReproError as error:
             pytest.exit(f"repro: {error}", pytest.ExitCode.INTERRUPTED)
-        except KeyboardInterrupt:
-            if result := self._engine.interrupted:
-                self._print(f"{result.case}: {describe(result)}")
-            raise
         finally:
             self.restore_signals(signal.SIGTERM)
 
+    def note(self, text: str) -> None:
+        if reporter := self.config.pluginmanager.get_plugin("terminalreporter"):
+            with self._uncaptured():
+                reporter.write_line(f"repro: {printable(text)}")
+
+    def interrupted(self, result: Result) -> None:
+        self._print(f"{result.case}: {describe(result)}")
+
     def attach(self, report: pytest.TestReport, result: Result, *, is_case: bool) -> None:
         """As text, so that it travels with the report from an xdist worker."""
+        assert self._session.journal
         if is_case:
             self._cases.append(result)
-        vars(report).update(
-            repro_result=encode(result).decode(),
-            repro_folder=str(self.runner.journal.folder),
-            repro_is_case=is_case,
-        )
+        folder = str(self._session.journal.folder)
+        vars(report).update(repro_result=encode(result).decode(), repro_folder=folder, repro_is_case=is_case)
 
     def restore_signals(self, *numbers: signal.Signals) -> None:
         for number in numbers or list(self._handlers):
@@ -85,28 +85,27 @@ class Session:
         self._print(describe_processes(processes))
 
     def _print(self, text: str) -> None:
-        capture = self.config.pluginmanager.getplugin("capturemanager")
-        with capture.global_and_fixture_disabled() if capture else nullcontext():
+        with self._uncaptured():
             print(f"\n{text}", file=sys.stderr, flush=True)
+
+    def _uncaptured(self) -> AbstractContextManager[None]:
+        capture = self.config.pluginmanager.getplugin("capturemanager")
+        return capture.global_and_fixture_disabled() if capture else nullcontext()
 
     def check_devices(self) -> None:
         """After the last case: the device queries that the run needs."""
-        if not self._cases:
+        if not (self._cases and (journal := self._session.journal)):
             return
-        with self.supervising() as runner:
-            machine = Machine(
-                str(runner.journal.folder), runner.journal.info, runner.check_devices(self._cases)
-            )
+        with self.supervising() as session:
+            end = encode(WorkerEnd(str(journal.folder), journal.info, session.check_devices(self._cases)))
         if orders_of(self.config):
-            vars(self.config)["workeroutput"]["repro"] = encode(machine)
+            vars(self.config)["workeroutput"]["repro"] = end
         else:
-            Closing.of(self.config).add_machine(encode(machine))
+            Summary.of(self.config).add_end(end)
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        self._engine.close()
         self.restore_signals()
-        if self._journal:
-            self._journal.close(finished=exitstatus != pytest.ExitCode.INTERRUPTED)
+        self._session.close(finished=exitstatus != pytest.ExitCode.INTERRUPTED)
 
 
 def add_properties(properties: list[tuple[str, object]], result: Result) -> None:

@@ -11,10 +11,10 @@ from repro.reports.text import printable
 from repro.store.records import RunInfo
 from repro.workflows.required import split_words
 
-NAME = "repro-closing"
+NAME = "repro-summary"
 
 
-class Machine(msgspec.Struct):
+class WorkerEnd(msgspec.Struct):
     """What a process that ran cases knows at its end."""
 
     folder: str
@@ -22,7 +22,7 @@ class Machine(msgspec.Struct):
     checks: list[Result]
 
 
-class Closing:
+class Summary:
     def __init__(self) -> None:
         self._results: dict[str, list[Result]] = {}
         self._machines: dict[str, RunInfo] = {}
@@ -31,7 +31,7 @@ class Closing:
         """For each run that has cases, whether any did more than skip."""
 
     @classmethod
-    def of(cls, config: pytest.Config) -> "Closing":
+    def of(cls, config: pytest.Config) -> "Summary":
         return registered(config, NAME, cls)
 
     def add(self, report: pytest.TestReport) -> None:
@@ -40,8 +40,8 @@ class Closing:
         if report.repro_is_case and not self._ran.get(report.repro_folder):
             self._ran[report.repro_folder] = result.outcome is not Outcome.SKIP
 
-    def add_machine(self, message: bytes) -> None:
-        machine = msgspec.json.decode(message, type=Machine)
+    def add_end(self, message: bytes) -> None:
+        machine = msgspec.json.decode(message, type=WorkerEnd)
         self._machines[machine.folder] = machine.info
         checks = self._checks.setdefault(machine.folder, {})
         checks |= {

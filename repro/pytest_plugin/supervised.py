@@ -13,13 +13,16 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from repro.engine.controller.function import FunctionRunner
+from repro.engine.controller.function import Function
 from repro.engine.worker._repro_notes import Notes
 from repro.model.case import Case
+from repro.model.cause import Cause
+from repro.model.limits import Limits
 from repro.model.outcome import Outcome
 from repro.model.result import Result
+from repro.model.workload import PytestTest, Script
 from repro.pytest_plugin.relay import Relay
-from repro.pytest_plugin.state import Session
+from repro.pytest_plugin.state import PluginState
 from repro.pytest_plugin.verdicts import ORDINARY, expected_outcomes, unreported_phase, with_verdict
 
 # For a fresh interpreter to start and collect, before the test's own limit runs.
@@ -30,12 +33,11 @@ LONGEST_OUTPUT = 256 << 10
 class SupervisedTests:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._session = Session.of(config)
+        self._state = PluginState.of(config)
         self._relay = Relay(config)
         config.pluginmanager.register(self._relay, "repro-relay")
         self._sink = tempfile.NamedTemporaryFile(prefix="repro-reports-", buffering=0)  # noqa: SIM115
         config.add_cleanup(self._sink.close)
-        self._functions: FunctionRunner | None = None
         self._captured = ("", "")
 
     def run(self, item: pytest.Item, nextitem: pytest.Item | None, timeout: float | None) -> None:
@@ -43,33 +45,32 @@ class SupervisedTests:
         for xfail in item.iter_markers("xfail"):
             expected_outcomes(xfail)
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        case = Case(
-            name=item.nodeid, script=str(item.path), timeout=timeout, stall=item.config.option.repro_stall
-        )
+        workload = PytestTest(str(item.path), item.nodeid.partition("::")[2])
+        case = Case(item.nodeid, workload, Limits(timeout=timeout, stall=item.config.option.repro_stall))
         messages: list[Any] = []
         reports: list[pytest.TestReport] = []
+        marker = item.get_closest_marker("forked")
+        fresh = marker and marker.kwargs.get("fresh")
 
-        def run_and_read() -> Result:
-            marker = item.get_closest_marker("forked")
-            result = (
-                self._fresh(item, case) if marker and marker.kwargs.get("fresh") else self._fork(item, case)
-            )
+        def review(result: Result) -> Result:
+            if fresh:
+                self._captured = (result.output, "")
             messages.extend(self._messages())
             reports.extend(self._report(message[1]) for message in messages if message[0] == "report")
-            return _with_pytest_outcome(item, result, reports)
+            return _with_pytest_outcome(item, replace(result, spec=case), reports)
 
-        with self._session.supervising() as runner:
-            self._functions = self._functions or FunctionRunner(runner.engine)
-            runner.journal.use(runner.engine.environment())
+        with self._state.supervising() as session:
             self._captured = ("", "")
-            result = runner.record(case, run_and_read, sync=False)
+            body = self._fresh(workload) if fresh else self._forked(item)
+            limited = case.with_limits(timeout=timeout + START_SECONDS) if fresh and timeout else case
+            result = session.run(limited, sys.executable, body=body, review=review)
         for _, reason, status in (message for message in messages if message[0] == "exit"):
             pytest.exit(reason, status)
         for _, args, kwargs in (message for message in messages if message[0] == "xfail"):
             item.add_marker(pytest.mark.xfail(*args, **kwargs))
         reports = with_verdict(item, reports, result, self._captured)
         if result.outcome not in ORDINARY or result.warnings:
-            self._session.attach(reports[-1], result, is_case=False)
+            self._state.attach(reports[-1], result, is_case=False)
         # The parent may hold fixtures of earlier, unforked tests whose scope ends here.
         closing = pytest.CallInfo.from_call(
             lambda: item.session._setupstate.teardown_exact(nextitem), "teardown"
@@ -83,21 +84,20 @@ class SupervisedTests:
                 _warn(*message[1:], item=item)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
-    def _fork(self, item: pytest.Item, case: Case) -> Result:
-        assert self._functions
+    def _forked(self, item: pytest.Item) -> Function:
         if "tmp_path_factory" in getattr(item, "fixturenames", ()):
             # Or each child would make a new base folder, and clear away the others'.
             vars(self._config)["_tmp_path_factory"].getbasetemp()
 
         def child(notes: Notes) -> int:
-            self._session.restore_signals()
+            self._state.restore_signals()
             status = self._relay.run(item, notes, self._sink.name)
             if coverage := _coverage():
                 coverage.stop()
                 coverage.save()
             return status
 
-        return self._functions.run(case, child, self._read_capture)
+        return Function(str(item.path), child, self._read_capture)
 
     def _read_capture(self) -> tuple[str, str]:
         if capture := self._config.pluginmanager.getplugin("capturemanager"):
@@ -105,7 +105,7 @@ class SupervisedTests:
             self._captured = out[-LONGEST_OUTPUT:], err[-LONGEST_OUTPUT:]
         return self._captured
 
-    def _fresh(self, item: pytest.Item, case: Case) -> Result:
+    def _fresh(self, test: PytestTest) -> Script:
         config = self._config
         # An xdist worker was started with no arguments of its own.
         workerinput = getattr(config, "workerinput", None)
@@ -115,18 +115,16 @@ class SupervisedTests:
         if (coverage := _coverage()) and config.pluginmanager.has_plugin("_cov"):
             args += ["--cov-report=", "--cov-fail-under=0"]
             env["COVERAGE_FILE"] = f"{os.path.abspath(coverage.config.data_file)}.{os.urandom(8).hex()}"
-        test = f"{item.path}::{item.nodeid.partition('::')[2]}"
-        script = replace(
-            case,
-            script=str(Path(__file__).with_name("fresh.py")),
-            args=(self._sink.name, test, *args, "--capture=tee-sys", "-qq", "--no-summary"),
-            env=env,
-            cwd=str(config.invocation_params.dir),
-            timeout=case.timeout and case.timeout + START_SECONDS,
-        )
-        result = self._session.runner.engine.run(script)
-        self._captured = (result.output, "")
-        return replace(result, spec=case)
+        args = [
+            self._sink.name,
+            f"{test.path}::{test.node}",
+            *args,
+            "--capture=tee-sys",
+            "-qq",
+            "--no-summary",
+        ]
+        path, cwd = Path(__file__).with_name("fresh.py"), config.invocation_params.dir
+        return Script(str(path), args=tuple(args), env=env, cwd=str(cwd))
 
     def _messages(self) -> Iterator[Any]:
         with open(self._sink.name, "rb") as sink, suppress(EOFError, pickle.UnpicklingError):
@@ -150,14 +148,17 @@ def _with_pytest_outcome(item: pytest.Item, result: Result, reports: list[pytest
     if not result.outcome.failed:
         if when := unreported_phase(item, reports):
             reason = f"its process ended without reporting the {when}"
-            return replace(result, outcome=Outcome.EARLY_EXIT, reason=reason, signature=reason)
+            cause = Cause("ended_early")
+            return replace(result, outcome=Outcome.EARLY_EXIT, cause=cause, reason=reason, signature=reason)
         for report in reports:
             if report.failed:
                 reason = report.longreprtext.strip().rpartition("\n")[2]
-                return replace(result, outcome=Outcome.ERROR, reason=reason, signature=reason)
+                cause = Cause("test_failed", message=reason)
+                return replace(result, outcome=Outcome.ERROR, cause=cause, reason=reason, signature=reason)
             if report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "context"):
+                reason = report.longrepr[2].removeprefix("Skipped: ")
                 return replace(
-                    result, outcome=Outcome.SKIP, reason=report.longrepr[2].removeprefix("Skipped: ")
+                    result, outcome=Outcome.SKIP, cause=Cause("skipped", message=reason), reason=reason
                 )
     return result
 

@@ -14,7 +14,7 @@ from repro.pytest_plugin.registry import registered
 
 if TYPE_CHECKING:
     from repro.store.journal import Journal
-    from repro.store.remote import Mirror
+    from repro.store.remote import JournalReceiver
 
 NAME = "repro-workers"
 
@@ -30,7 +30,7 @@ def orders_of(config: pytest.Config) -> dict[str, Any] | None:
     return orders
 
 
-class Controller:
+class Coordinator:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._id = os.urandom(8).hex()
@@ -38,7 +38,7 @@ class Controller:
         self._errors: list[str] = []
 
     @classmethod
-    def of(cls, config: pytest.Config) -> "Controller":
+    def of(cls, config: pytest.Config) -> "Coordinator":
         return registered(config, NAME, lambda: cls(config))
 
     def brief(self, node: Any) -> None:
@@ -54,18 +54,18 @@ class Controller:
             orders["channel"] = self._listen(node.gateway.newchannel())
 
     def _listen(self, channel: Any) -> Any:
-        mirror: Mirror | None = None
+        receiver: JournalReceiver | None = None
 
         def receive(message: bytes | None) -> None:
-            nonlocal mirror
-            if message is None and mirror is None:
+            nonlocal receiver
+            if message is None and receiver is None:
                 return
             from repro.errors import ReproError
-            from repro.store.remote import Mirror
+            from repro.store.remote import JournalReceiver
 
-            mirror = mirror or Mirror(results_folder(self._config))
+            receiver = receiver or JournalReceiver(results_folder(self._config))
             try:
-                mirror.close() if message is None else mirror.receive(message)
+                receiver.close() if message is None else receiver.receive(message)
             except (ReproError, ValueError) as error:
                 # This is execnet's own thread, where nobody would see it.
                 self._errors.append(str(error))
@@ -75,10 +75,10 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if closing := getattr(node, "workeroutput", {}).get("repro"):
-            from repro.pytest_plugin.summary import Closing
+        if end := getattr(node, "workeroutput", {}).get("repro"):
+            from repro.pytest_plugin.summary import Summary
 
-            Closing.of(self._config).add_machine(closing)
+            Summary.of(self._config).add_end(end)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -8,87 +8,108 @@ import msgspec
 from msgspec.structs import replace
 
 from repro.environments.names import FAMILY, PYTHON
-from repro.machine.variables import is_secret, without_credentials
 from repro.model.outcome import Outcome
 from repro.reports.text import describe, printable
 from repro.reports.timeline import point_fields, yank_mark
-from repro.workflows.bisect.axis import Point
-from repro.workflows.bisect.bisection import Answer
+from repro.secrets import without_credentials
+from repro.workflows.belief import Rate, Standing
+from repro.workflows.bisect.axis import Point, summary
+from repro.workflows.bisect.bisection import Bisection, Side
 from repro.workflows.bisect.blame import Blame
-from repro.workflows.bisect.conclusion import Conclusion
-from repro.workflows.bisect.judge import summary
-from repro.workflows.failure import hit_limit
+from repro.workflows.failure import resembles
+from repro.workflows.limits import hit_limit
+from repro.workflows.shell import assignments
 
 
-def as_text(conclusion: Conclusion) -> str:
-    answer = conclusion.answer
-    if answer.sides is None or answer.judge is None or answer.standing is None:
-        sections = [f"The ends are not as claimed: {answer.problem}", _table(answer)]
-    else:
-        good, bad = answer.sides
-        failure = answer.judge.telling(bad) or answer.judge.failure
-        commands = (
-            f"  {side}: {reproduce(conclusion, *pair)}"
-            for side, pair in (("good", (good, bad)), ("bad ", (bad, good)))
-        )
+def as_text(answer: Bisection) -> str:
+    good, bad, standing = answer.good, answer.bad, answer.standing
+    if good and bad and standing and bad.point.telling:
+        commands = _commands(answer)
         sections = [
             _table(answer),
-            describe(failure),
-            "\n".join([_headline(conclusion, good, bad), *_details(conclusion)]),
-            "\n".join(["To see each side:", *commands]),
+            describe(bad.point.telling),
+            "\n".join([_headline(answer), *_details(answer, standing, bad)]),
+            f"To see each side:\n  good: {commands['good']}\n  bad : {commands['bad']}",
         ]
-    sections.append(f"Every run is stored in {conclusion.folder}")
+    else:
+        sections = [f"The ends are not as claimed: {_headline(answer)}", _table(answer)]
+    sections.append(f"Every run is stored in {answer.folder}")
     return printable("\n\n".join(section.rstrip() for section in sections))
 
 
-def _headline(conclusion: Conclusion, good: Point, bad: Point) -> str:
-    pair = (
-        f"{bad.label} (bad) and {good.label} (good)"
-        if conclusion.fixed
-        else f"{good.label} (good) and {bad.label} (bad)"
-    )
-    vague = "" if conclusion.found else "somewhere "
-    return f"The failure {'ends' if conclusion.fixed else 'starts'} {vague}between {pair}."
+def _headline(answer: Bisection) -> str:
+    if answer.good is None or answer.bad is None:
+        return _wrong_ends(answer.points[0], answer.points[-1])
+    sides = [f"{answer.good.point.label} (good)", f"{answer.bad.point.label} (bad)"]
+    pair = " and ".join(reversed(sides) if answer.fixed else sides)
+    vague = "" if answer.found else "somewhere "
+    return f"The failure {'ends' if answer.fixed else 'starts'} {vague}between {pair}."
 
 
-def _details(conclusion: Conclusion) -> list[str]:
-    answer = conclusion.answer
-    assert answer.standing and answer.judge
-    standing = answer.standing
-    lines = [f"  {point.label} is untestable: {_why(answer, point)}" for point in answer.gap]
-    if any(answer.judge.resembles(result) for point in answer.gap for result in point.results):
+def _wrong_ends(good: Point, bad: Point) -> str:
+    first, last, runs = good.telling or good.results[0], bad.results[-1], len(bad.results)
+    if good.verdict == "bad":
+        return f"the good end, {good.label}, has the same failure as the bad end ({summary(first)})"
+    if good.verdict and not good.telling:
+        return f"the good end, {good.label}, cannot be tested: {good.unavailable}"
+    problems = [f"the good end, {good.label}, gives {summary(first)}"] * (first.outcome is not Outcome.PASS)
+    if bad.verdict is None and last.outcome is Outcome.PASS:
+        advice = (
+            "Are --good and --bad swapped?"
+            if first.outcome.failed
+            else "If it fails only now and then, allow more --runs"
+        )
+        problems.append(
+            f"the bad end, {bad.label}, passes{f' in {runs} of {runs} runs' * (runs > 1)}. {advice}"
+        )
+    elif bad.verdict is None:
+        problems.append(f"the bad end, {bad.label}, gives {summary(last)}")
+    return ", and ".join(problems)
+
+
+def _details(answer: Bisection, standing: Standing, bad: Side) -> list[str]:
+    failure, at_good_end = bad.point.telling, answer.points[0].results[0]
+    assert failure
+    lines = [f"  {point.label} is untestable: {_why(point)}" for point in answer.untestable]
+    if any(resembles(failure, result) for point in answer.untestable for result in point.results):
         lines.append("If that crash is the same bug in renamed code, --by-outcome counts it as bad.")
-    flaky = "" if standing.failures == standing.runs else ", so it is flaky"
-    percent = math.floor(standing.confidence * 1000) / 10
+    percent = min(math.floor(standing.confidence * 1000) / 10, 99.9)
     short = "" if answer.confident else "; the failure is too rare for more, unless --runs is raised"
-    lines.append(
-        f"Confidence: {min(percent, 99.9)}%{short}. "
-        f"The bad side failed {standing.failures} of {standing.runs} runs{flaky}."
-    )
-    if error := answer.judge.good_error:
-        lines.append(f"The good end raises a clean error, which counts as good: {error.reason}")
-    if hit_limit(answer.judge.failure):
+    flaky = "" if standing.rate.steady else ", so it is flaky"
+    lines.append(f"Confidence: {percent}%{short}. The bad side failed {standing.rate}{flaky}.")
+    if at_good_end.outcome is Outcome.ERROR:
+        lines.append(f"The good end raises a clean error, which counts as good: {at_good_end.reason}")
+    if hit_limit(failure):
         lines.append(
             "A time limit gave this verdict; if the bad side is only slower, raise --timeout or --stall."
         )
-    if conclusion.differences:
+    if answer.differences:
         lines.append("What else differs, from good to bad:")
-        width = max(map(len, conclusion.differences))
+        width = max(map(len, answer.differences))
         lines += [
             f"  {n:{width}}  {old or 'absent'} -> {new or 'absent'}"
-            for n, (old, new) in conclusion.differences.items()
+            for n, (old, new) in answer.differences.items()
         ]
-    if conclusion.blame:
-        lines.append(_blame(conclusion.blame))
-    if conclusion.link:
-        lines.append(f"Upstream changes: {conclusion.link}")
+    if answer.blame:
+        lines.append(_blame(answer.blame, answer.subject, bad.versions))
+    if answer.link:
+        lines.append(f"Upstream changes: {answer.link}")
     return lines
 
 
-def _blame(blame: Blame) -> str:
+def _blame(blame: Blame, subject: str, bad: dict[str, str]) -> str:
+    walked, other = (f"{name} {bad.get(name)}" for name in (subject, blame.package or blame.partner))
+    why = {
+        "only_difference": ": nothing else differs",
+        "inseparable": "",
+        "subject": f": the good side fails with {walked}",
+        "other": f": the good side fails with {other}, but not with {walked}",
+        "together": f": it takes {walked} and {other} together",
+        "no_single": f": {walked} alone does not bring the failure, nor does any other single change",
+        "unmixable": f": the two sides cannot be mixed: {blame.obstacle}",
+    }[blame.finding]
     if blame.package is None:
-        return f"No single package is shown to be responsible: {blame.why}."
-    why = f": {blame.why}" if blame.why else ""
+        return f"No single package is shown to be responsible{why}."
     if not blame.tied:
         return f"Responsible: {blame.package}{why}."
     tied = sorted(blame.tied, key=lambda name: name not in (*FAMILY, PYTHON))
@@ -96,85 +117,65 @@ def _blame(blame: Blame) -> str:
     return f"Responsible: {blame.package}, or what cannot be swapped apart from it ({names}){why}."
 
 
-def _why(answer: Answer, point: Point) -> str:
-    result = answer.judge.telling(point) if answer.judge else point.results[-1] if point.results else None
+def _why(point: Point) -> str:
+    result = point.telling if point.verdict else point.results[-1] if point.results else None
     if result is None:
         return point.unavailable
-    other = answer.judge and answer.judge.point(point) == "untestable" and result.outcome is not Outcome.SKIP
-    return ("it fails in another way, " if other else "") + summary(result)
+    other = point.verdict == "untestable" and result.outcome is not Outcome.SKIP
+    return "it fails in another way, " * other + summary(result)
 
 
-def _tried(answer: Answer) -> list[Point]:
-    return [point for point in (*answer.axis.points, *answer.mixes) if point.results or point.unavailable]
+def _tried(answer: Bisection) -> list[Point]:
+    return [point for point in (*answer.points, *answer.mixes) if point.results or point.unavailable]
 
 
-def _table(answer: Answer) -> str:
-    points, judge = _tried(answer), answer.judge
-    width = max(len(point.label) for point in points)
+def _table(answer: Bisection) -> str:
+    width = max(len(point.label) for point in _tried(answer))
     lines = []
-    for point in points:
-        verdict, runs = judge.point(point) if judge else "", len(point.results)
-        count = (
-            f"{judge.tally(point).failures} of {runs} runs"
-            if judge and verdict == "bad" and runs > 1
-            else f"{runs} runs"
-        )
-        said = _why(answer, point) + (f" ({count})" if runs > 1 else "")
-        lines.append(f"  {point.label:{width}}  {verdict:{10 if judge else 0}}  {said}{yank_mark(point)}")
+    for point in _tried(answer):
+        runs = len(point.results)
+        count = Rate(point.counts.failures, runs) if point.verdict == "bad" else f"{runs} runs"
+        said = _why(point) + f" ({count})" * (runs > 1) + yank_mark(point)
+        lines.append(f"  {point.label:{width}}  {point.verdict or '':{10 if point.verdict else 0}}  {said}")
     return "\n".join(lines)
 
 
-def reproduce(conclusion: Conclusion, point: Point, other: Point) -> str:
-    answer = conclusion.answer
-    assert answer.judge and answer.standing
-    case, target = answer.axis.reproduction(point, other)
-    if hit_limit(answer.judge.failure):
-        case = replace(case, timeout=conclusion.limits.timeout, stall=conclusion.limits.stall)
-    variables = [f"{n}={'REMOVED' if is_secret(n) else shlex.quote(v or '')}" for n, v in case.env.items()]
-    script = f"{case.script}[{case.variant}]" if case.variant else case.script
-    words = [
-        "repro",
-        "run",
-        *([script] if script else ["--command", case.command or ""]),
-        *target.arguments(),
-    ]
-    for name, seconds in (("--timeout", case.timeout), ("--stall", case.stall)):
-        words += [name, f"{seconds:.4g}"] if seconds and hit_limit(answer.judge.failure) else []
-    if answer.standing.failures < answer.standing.runs:
-        words += ["--repeat", str(math.ceil(4 * answer.standing.runs / answer.standing.failures))]
-    given = conclusion.given_arguments
-    words += ["--", *case.args[-given:]] if given else []
-    return without_credentials(" ".join([*variables, shlex.join(words)]))
+def _commands(answer: Bisection) -> dict[str, str]:
+    """For each side."""
+    assert answer.good and answer.bad and answer.bad.point.telling and answer.standing
+    commands, rate = {}, answer.standing.rate
+    for name, side in (("good", answer.good), ("bad", answer.bad)):
+        case, about = side.case, side.case.description
+        words = ["repro", "run", *case.workload.harness_words(about.variant), *side.options]
+        for option, seconds in (("--timeout", case.limits.timeout), ("--stall", case.limits.stall)):
+            words += [option, f"{seconds:.4g}"] if seconds and hit_limit(answer.bad.point.telling) else []
+        words += [] if rate.steady else ["--repeat", str(math.ceil(4 * rate.runs / rate.failures))]
+        words += ["--", *case.workload.args[-len(about.given_args) :]] if about.given_args else []
+        commands[name] = without_credentials(" ".join([*assignments(case.workload.env), shlex.join(words)]))
+    return commands
 
 
-def as_json(conclusion: Conclusion) -> str:
-    answer = conclusion.answer
-    axis, judge, standing, sides = answer.axis, answer.judge, answer.standing, answer.sides
-    failure = judge and ((sides and judge.telling(sides[1])) or judge.failure)
-    probes = [
-        point_fields(point, judge.telling(point) if judge else None)
-        | {"verdict": judge and judge.point(point)}
-        for point in _tried(answer)
-    ]
+def as_json(answer: Bisection) -> str:
+    standing, blame = answer.standing, answer.blame
+    failure = (answer.bad.point if answer.bad else answer.points[-1]).telling
     return json.dumps(
         {
-            "answer": conclusion.found,
-            "reason": answer.problem or (sides and _headline(conclusion, *sides)),
-            "good": sides and axis.versions(sides[0]),
-            "bad": sides and axis.versions(sides[1]),
-            "probes": probes,
-            "subject": axis.subject,
-            "direction": sides and ("ends" if conclusion.fixed else "starts"),
-            "untestable": {point.label: _why(answer, point) for point in answer.gap} if sides else {},
-            "confidence": sides and standing and standing.confidence,
-            "failure_rate": sides and standing and standing.failures / standing.runs,
-            "differences": conclusion.differences,
-            "responsible": conclusion.blame and conclusion.blame.package,
-            "tied": conclusion.blame.tied if conclusion.blame else [],
-            "link": conclusion.link,
-            "commands": sides
-            and {"good": reproduce(conclusion, *sides), "bad": reproduce(conclusion, *sides[::-1])},
+            "answer": answer.found,
+            "reason": _headline(answer),
+            "good": answer.good and answer.good.versions,
+            "bad": answer.bad and answer.bad.versions,
+            "probes": [point_fields(point) | {"verdict": point.verdict} for point in _tried(answer)],
+            "subject": answer.subject,
+            "direction": standing and ("ends" if answer.fixed else "starts"),
+            "untestable": {point.label: _why(point) for point in answer.untestable},
+            "confidence": standing and standing.confidence,
+            "failure_rate": standing and standing.rate.failures / standing.rate.runs,
+            "differences": answer.differences,
+            "responsible": blame and blame.package,
+            "tied": blame.tied if blame else [],
+            "link": answer.link,
+            "commands": standing and _commands(answer),
             "failure": failure and msgspec.to_builtins(replace(failure, output="", spec=None)),
-            "results": str(conclusion.folder),
+            "results": str(answer.folder),
         }
     )

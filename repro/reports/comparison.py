@@ -2,14 +2,16 @@
 
 from collections import Counter
 
+from repro.model.machine import is_check
 from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model.result import Result, by_case, most_telling
 from repro.reports.next_step import bisect_commands
+from repro.reports.summary import Line, gpu_notes, outcome_counts
 from repro.reports.text import printable
 from repro.store.facts import in_brief
 from repro.store.runs import Run
-from repro.store.snapshot import by_case, failure_identity, most_telling
-from repro.workflows.nightly.comparison import Comparison, Difference, Kind
+from repro.store.snapshot import failure_identity
+from repro.workflows.nightly.comparison import Comparison, Difference, Kind, unknown_failures
 
 _PLURAL = (Kind.NEW_FAILURE, Kind.DIFFERENT_FAILURE, Kind.NEW_CASE)
 
@@ -35,9 +37,8 @@ def telling_results(comparison: Comparison, run: Run | None) -> dict[str, Result
     chosen = {}
     for case, results in by_case(run.results if run else ()).items():
         if len(results) > 1 and comparison.old and (old := comparison.old.cases.get(case)):
-            results = [
-                r for r in results if r.outcome.failed and failure_identity(r) not in old.signatures
-            ] or results
+            unknown = unknown_failures(old, comparison.new.cases[case], comparison.other_rules)
+            results = [result for result in results if failure_identity(result) in unknown] or results
         chosen[case] = most_telling(results)
     return chosen
 
@@ -61,9 +62,9 @@ def remarks(difference: Difference, result: Result | None) -> list[str]:
     lines = []
     if result and result.outcome is not Outcome.PASS:
         lines.append(result.reason + (f" (line {result.line})" if result.line else ""))
-    if difference.kind is Kind.DIFFERENT_FAILURE and difference.old and difference.new:
-        lines += [f"was: {signature}" for signature in difference.old.signatures]
-        lines += [f"now: {signature}" for signature in difference.new.signatures]
+    old, new = (tally.signatures if tally else () for tally in (difference.old, difference.new))
+    if difference.kind in (Kind.DIFFERENT_FAILURE, Kind.STILL_FAILING) and not set(new) <= set(old):
+        lines += [*(f"was: {signature}" for signature in old), *(f"now: {signature}" for signature in new)]
     if result and result.suspect:
         lines.append(f"suspect: {result.suspect}")
     return lines
@@ -84,6 +85,27 @@ def comparison_text(comparison: Comparison, run: Run | None) -> str:
     if commands := bisect_commands(comparison, results):
         lines += ["", "To find the release", *(f"  {command}" for command in commands)]
     return printable("\n".join(line.replace("\n", " ") for line in lines))
+
+
+def night_lines(comparison: Comparison, run: Run) -> list[Line | str]:
+    if any(difference.kind is Kind.REQUIRED for difference in comparison.differences):
+        verdict = Line("A required case skipped. No baseline excuses that.", "red")
+    elif comparison.regressed:
+        verdict = Line(
+            "Regression. Once you have seen it, `repro accept` makes this run the baseline.", "red"
+        )
+    elif comparison.old is None:
+        verdict = Line("There is no baseline: `repro accept` makes this run the first.", "yellow")
+    else:
+        verdict = Line(f"No regression against {comparison.old.run}.", "green")
+    counts = outcome_counts([result for result in run.results if not is_check(result.case)])
+    return [
+        comparison_text(comparison, run),
+        "",
+        *gpu_notes(run.info.fingerprint, run.results),
+        counts,
+        verdict,
+    ]
 
 
 def title(difference: Difference) -> str:

@@ -14,12 +14,12 @@ from repro.machine.checks import (
     queried_api,
     torch_check_name,
 )
-from repro.model.environment import Environment
 from repro.model.machine import Fingerprint, Gpu
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.text import describe, printable
 from repro.store.facts import KEY_PACKAGES, limit, size
+from repro.workflows.doctor import Checkup
 
 
 class Device(Struct, kw_only=True):
@@ -86,7 +86,8 @@ def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
     return devices
 
 
-def doctor_text(machine: Fingerprint, environment: Environment, results: Sequence[Result]) -> str:
+def doctor_text(checkup: Checkup) -> str:
+    machine, environment, results = checkup.fingerprint, checkup.environment, checkup.checks
     cpu, packages = machine.cpu, environment.packages
     rows = {
         "System": [

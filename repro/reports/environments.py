@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from repro.environments.cache.budget import Cache, Cached
+from repro.environments.cache.cache import Cache, CacheListing
 from repro.environments.cache.location import format_size
 from repro.environments.names import headline
 from repro.reports.text import printable
 
 
-def listing(cache: Cache, contents: list[Cached], budget: int) -> str:
+def listing(cache: Cache, contents: list[CacheListing], budget: int) -> str:
     lines = [f"{'id':12}  {'size':>8}  {'last used':16}  versions"] if contents else []
     for cached in contents:
         marks = " (in use)" * cached.in_use + " (lean)" * cached.partial

@@ -6,12 +6,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from repro.model.outcome import Outcome
-from repro.model.result import Result
-from repro.reports.gpus import gpu_notes
+from repro.model.result import Result, by_case, most_telling
+from repro.reports.summary import gpu_notes
 from repro.reports.text import describe, printable
 from repro.store.facts import Facts, changes, in_brief
 from repro.store.runs import Run, read_run
-from repro.store.snapshot import by_case, most_telling, run_facts, tally
+from repro.store.snapshot import run_facts, tally
 
 MARKS = {
     Outcome.PASS: "ok",

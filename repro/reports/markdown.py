@@ -3,8 +3,8 @@
 from itertools import groupby
 
 from repro.reports.comparison import headline, remarks, telling_results, title, transition
-from repro.reports.gpus import gpu_notes
 from repro.reports.next_step import bisect_commands
+from repro.reports.summary import gpu_notes
 from repro.reports.templating import render
 from repro.reports.text import describe
 from repro.store.runs import Run

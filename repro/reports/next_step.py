@@ -39,8 +39,8 @@ def bisect_commands(comparison: Comparison, results: dict[str, Result]) -> list[
 
 
 def _commands(case: Case, result: Result, changed: Versions) -> Iterator[str]:
-    subject = [case.script] if case.script else ["--command", case.command or ""]
-    start = ["repro", "bisect", *subject, *(["--variant", case.variant] if case.variant else [])]
+    variant, given = case.description.variant, case.description.given_args
+    start = ["repro", "bisect", *case.workload.harness_words(), *(["--variant", variant] if variant else [])]
 
     def command(names: list[str], *options: str) -> str:
         ends = [
@@ -49,7 +49,7 @@ def _commands(case: Case, result: Result, changed: Versions) -> Iterator[str]:
             for name in names
             for word in (option, f"{name}=={changed[name][side]}")
         ]
-        return shlex.join([*start, *ends, *options, *_typed_arguments(case)])
+        return shlex.join([*start, *ends, *options, *(["--", *given] if given else [])])
 
     # Most other changes follow from one of torch or IPEX.
     if leading := [name for name in KEY_PACKAGES[:2] if name in changed]:
@@ -57,11 +57,3 @@ def _commands(case: Case, result: Result, changed: Versions) -> Iterator[str]:
         return
     for name in sorted(changed, key=lambda name: name not in result.versions):
         yield command([name], *(["--base", result.python] if result.python else []))
-
-
-def _typed_arguments(case: Case) -> list[str]:
-    """Those after `--`, which end the case's arguments and are in its name; a variant brings the rest."""
-    for start in range(len(case.args)):
-        if f" {shlex.join(case.args[start:])}" in case.name:
-            return ["--", *case.args[start:]]
-    return []

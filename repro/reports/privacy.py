@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from repro.machine.variables import is_secret, without_credentials
 from repro.model.machine import Identity
+from repro.secrets import is_secret, without_credentials
 
 # These identify nobody, and as words they mean other things.
 _COMMON = """

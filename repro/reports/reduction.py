@@ -1,14 +1,10 @@
 """What `repro reduce` says."""
 
 import json
-from pathlib import Path
 
-from msgspec.structs import replace
-
-from repro.model.case import Case
-from repro.reports.commands import shell_command
 from repro.reports.text import printable
-from repro.workflows.reduce.reduction import State
+from repro.workflows.reduce.reduction import Reduction
+from repro.workflows.shell import shell_command
 
 LONGEST_SHOWN = 40
 
@@ -17,57 +13,51 @@ def _lines(source: str) -> int:
     return len(source.splitlines())
 
 
-def progress_line(state: State) -> str:
-    counts = (
-        f": {_lines(state.original)} -> {_lines(state.best)} lines, {state.tried} tried"
-        if state.tried
-        else ""
-    )
-    return f"[{state.seconds:.0f} s] {state.step}{counts}"
+def no_smaller(reduction: Reduction) -> str:
+    if reduction.ending == "out of time":
+        return (
+            f"The budget ran out after {reduction.tried} candidates, before any was smaller; raise --budget."
+        )
+    return f"No smaller script fails in the same way ({reduction.tried} tried)."
 
 
-def no_smaller(state: State) -> str:
-    if state.ending == "out of time":
-        return f"The budget ran out after {state.tried} candidates, before any was smaller; raise --budget."
-    return f"No smaller script fails in the same way ({state.tried} tried)."
-
-
-def summary(state: State, output: Path, case: Case, python: str) -> str:
-    lines = [state.best.rstrip("\n"), ""] if _lines(state.best) <= LONGEST_SHOWN else []
+def as_text(reduction: Reduction) -> str:
+    output, smaller = reduction.output, reduction.smaller or ""
+    lines = [smaller.rstrip("\n"), ""] if _lines(smaller) <= LONGEST_SHOWN else []
     lines.append(
-        f"{output}: {_lines(state.original)} -> {_lines(state.best)} lines, "
-        f"{state.tried} candidates in {state.seconds:.0f} s"
+        f"{output}: {_lines(reduction.original)} -> {_lines(smaller)} lines, "
+        f"{reduction.tried} candidates in {reduction.seconds:.0f} s"
     )
-    if state.confirmed:
-        lines.append(f"Confirmed in a fresh interpreter: {state.confirmed.signature}")
+    if reduction.confirmed:
+        lines.append(f"Confirmed in a fresh interpreter: {reduction.confirmed.signature}")
     else:
         lines.append("This is the best so far. It has not been confirmed in a fresh interpreter.")
-    if state.rate and not state.rate.steady:
-        lines.append(f"The original failed in {state.rate}, so this one may need several runs too.")
-    if state.ending != "done":
-        why = "The budget ran out" if state.ending == "out of time" else "The search was cut short"
+    if reduction.rate and not reduction.rate.steady:
+        lines.append(f"The original failed in {reduction.rate}, so this one may need several runs too.")
+    if reduction.ending != "done":
+        why = "The budget ran out" if reduction.ending == "out of time" else "The search was cut short"
         lines.append(f"{why}; reduce {output} again to go on.")
-    home = Path(str(case.script)).resolve().parent
+    home = reduction.case.workload.import_folders()[0]
     if output.resolve().parent != home:
         lines.append(f"If it still needs modules or files beside the original, move it to {home}.")
     lines.append(
-        "It has run only with its writes confined. Read it, then:" if state.confined else "Read it, then:"
+        "It has run only with its writes confined. Read it, then:" if reduction.confined else "Read it, then:"
     )
-    lines.append(f"  {shell_command(replace(case, script=str(output)), python)}")
+    lines.append(f"  {shell_command(reduction.case.with_workload(path=str(output)), reduction.python)}")
     return printable("\n".join(lines))
 
 
-def as_json(state: State, output: Path) -> str:
+def as_json(reduction: Reduction) -> str:
     return json.dumps(
         {
             "answer": True,
-            "output": str(output),
-            "signature": state.first.signature if state.first else None,
-            "original_lines": _lines(state.original),
-            "lines": _lines(state.best),
-            "candidates": state.tried,
-            "seconds": round(state.seconds, 1),
-            "confirmed": state.confirmed is not None,
-            "ending": state.ending,
+            "output": str(reduction.output),
+            "signature": reduction.signature,
+            "original_lines": _lines(reduction.original),
+            "lines": _lines(reduction.smaller or ""),
+            "candidates": reduction.tried,
+            "seconds": round(reduction.seconds, 1),
+            "confirmed": reduction.confirmed is not None,
+            "ending": reduction.ending,
         }
     )

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from repro.machine.checks import untested_gpus, why_untested
 from repro.model.machine import Fingerprint, is_check
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.reports.gpus import gpu_notes
 from repro.reports.text import printable
 from repro.workflows.required import is_required
 
@@ -37,17 +37,17 @@ def remarks(result: Result, by_name: dict[str, Result], required: Sequence[str] 
         return [f"suspect: {result.suspect}"]
     if spec is None or result.outcome is Outcome.SKIP:
         return ["REQUIRED on this machine"] if spec and is_required(spec, required) else []
-    found = []
-    if spec.reported_outcome is result.outcome:
+    about, found = spec.description, []
+    if about.reported_outcome is result.outcome:
         found.append("matches the report")
-    elif spec.reported_outcome:
-        found.append(f"the report had {spec.reported_outcome}")
-    control = by_name.get(spec.control or "")
+    elif about.reported_outcome:
+        found.append(f"the report had {about.reported_outcome}")
+    control = by_name.get(about.control or "")
     if control and control.outcome not in (result.outcome, Outcome.SKIP):
         found.append(f"differs from its control ({control.outcome})")
     elif control and control.outcome.failed:
         found.append("its control fails too")
-    if spec.reduced and result.outcome is Outcome.PASS:
+    if about.reduced and result.outcome is Outcome.PASS:
         found.append("at reduced size")
     return found
 
@@ -69,7 +69,12 @@ def summary(
     yield from _grouped("warning", [(text, r.case) for r in results for text in r.warnings], fewest=1)
     yield from _grouped("one failure", [(r.signature, r.case) for r in results if r.signature], fewest=2)
     yield from (Line(printable(note), "yellow") for note in notes)
-    yield Line(tally(results))
+    yield Line(outcome_counts(results))
+
+
+def gpu_notes(machine: Fingerprint, results: Sequence[Result]) -> list[str]:
+    untested = untested_gpus(machine, results)
+    return [f"GPU not tested: {gpu.label}: {why_untested(gpu, machine, results)}" for gpu in untested]
 
 
 def _grouped(title: str, pairs: list[tuple[str, str]], fewest: int) -> Iterator[Line]:
@@ -84,7 +89,7 @@ def _grouped(title: str, pairs: list[tuple[str, str]], fewest: int) -> Iterator[
             yield Line(printable(f"  in {', '.join(names[:8])}{more}"))
 
 
-def tally(results: Sequence[Result]) -> str:
+def outcome_counts(results: Sequence[Result]) -> str:
     counts = Counter(result.outcome for result in results)
     text = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
     return f"{text}: nothing ran, so nothing was shown to work" if set(counts) == {Outcome.SKIP} else text

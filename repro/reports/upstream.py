@@ -5,22 +5,21 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify
 from repro.model.case import Case
 from repro.model.findings import Findings
 from repro.model.header import read_source
-from repro.model.result import Result
-from repro.reports.commands import shell_command
+from repro.model.result import Result, by_case, most_telling
+from repro.model.workload import Command
 from repro.reports.grid import OUTPUT_TAIL
 from repro.reports.privacy import Scrubber, variables_set_in
 from repro.reports.templating import render
 from repro.reports.text import describe
 from repro.store.facts import DRIVER_SECTIONS, facts_of
 from repro.store.runs import Run
-from repro.store.snapshot import by_case, failure_identity, most_telling, tally
+from repro.store.snapshot import failure_identity, tally
+from repro.workflows.shell import shell_command
 
 _RELEVANT = re.compile(r"torch|intel|triton|nvidia|cuda|mkl|onednn|oneccl|dpcpp|opencl|^numpy$|^Python$")
 # A machine is often named after these: "h100".
@@ -42,27 +41,28 @@ def choose_failure(run: Run, name: str | None) -> Result:
     return failed[matches[0]]
 
 
-def plain_command(case: Case) -> str:
+def _plain_command(case: Case) -> str:
     """Runs the case without the harness, from the script's folder."""
-    return shell_command(replace(case, script=case.script and os.path.basename(case.script)))
+    script = case.workload.script
+    return shell_command(case.with_workload(path=script.name) if script else case)
 
 
 def _script(run: Run, case: Case) -> tuple[str, bool]:
     """The source, and whether it is known to be the one that ran."""
-    if case.name in run.scripts or not case.script:
+    if case.name in run.scripts or not case.workload.script:
         return run.scripts.get(case.name, ""), True
     # A run from elsewhere must not put this machine's files into a public report.
     if run.info.identity.host != identify().host:
         return "", False
     try:
-        return read_source(Path(run.info.cwd, case.cwd or "", case.script)), False
+        return read_source(Path(run.info.cwd, case.workload.script)), False
     except ReproError:
         return "", False
 
 
 def upstream_report(run: Run, result: Result, findings: Iterable[Findings] = ()) -> str:
     """`findings` may be of any case, newest first."""
-    case = result.spec or Case(name=result.case)
+    case = result.spec or Case(result.case, Command(""))
     results = by_case(run.results)
     ran = results[result.case]
     environments = [each for each in run.environments if each.python == result.python] or run.environments
@@ -80,13 +80,15 @@ def upstream_report(run: Run, result: Result, findings: Iterable[Findings] = ())
         ),
     ]
     rows += [("stack limit", facts["limits"].get("stack", "")), *run.info.fingerprint.variables.items()]
-    control = results.get(case.control or "", [])
+    control = results.get(case.description.control or "", [])
     source, certain = _script(run, case)
-    specs = [each.spec for each in run.results if each.spec and each.spec.script == case.script]
+    specs = [
+        each.spec for each in run.results if each.spec and each.spec.workload.script == case.workload.script
+    ]
     variables: list[Mapping[str, str | None]] = [
         os.environ,
         variables_set_in(source),
-        *(spec.env for spec in specs),
+        *(spec.workload.env for spec in specs),
     ]
     scrub = Scrubber([run.info.identity, identify()], variables)
     known = [each for each in findings if each.case == result.case and each.signature == result.signature]
@@ -100,13 +102,13 @@ def upstream_report(run: Run, result: Result, findings: Iterable[Findings] = ())
         suspect=scrub(result.suspect),
         script=scrub.script(source),
         certain=certain,
-        command=scrub(plain_command(case)),
+        command=scrub(_plain_command(case)),
         reduced=scrub.script(next((each.reduced_script for each in known if each.reduced_script), "")),
         evidence=scrub(describe(result)),
         output=scrub(run.output(result))[-OUTPUT_TAIL:],
-        has_control=case.control is not None,
+        has_control=case.description.control is not None,
         control=str(tally(control)) if control else "",
-        control_command=scrub(plain_command(control[0].spec)) if control and control[0].spec else "",
+        control_command=scrub(_plain_command(control[0].spec)) if control and control[0].spec else "",
         workarounds=[(scrub(each.setting), scrub(each.command)) for each in workarounds],
         versions="\n".join(
             f"{name}: {value}" if name in _HARDWARE else scrub(f"{name}: {value}")

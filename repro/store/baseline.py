@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from repro.disk import encode, replace_file, writing
 from repro.errors import ReproError
 from repro.model.machine import Identity
+from repro.store import format_1
 from repro.store.facts import facts_of
 from repro.store.formats import read_versioned
-from repro.store.runs import Run, RunInfo, find_run, readable_runs
+from repro.store.records import RunInfo
+from repro.store.runs import Run, find_run, readable_runs
 from repro.store.snapshot import Snapshot, snapshot_of
 
 _ACCEPTED = "accepted"
@@ -41,6 +43,9 @@ def read_baseline(path: Path) -> Snapshot:
                 f"in the baseline {path}, the outcome of {case!r} does not fit its signatures, runs and "
                 'failures; to expect a pass, write {"outcome":"pass"} and nothing more'
             )
+        if baseline.format == 1:
+            symptoms = tuple(tuple(format_1.symptoms(signature)) for signature in tally.signatures)
+            baseline.cases[case] = replace(tally, symptoms=symptoms)
     return baseline
 
 
@@ -98,7 +103,7 @@ def _of_another_suite(info: RunInfo, named: Path) -> bool:
     return os.path.realpath(named) not in map(os.path.realpath, places)
 
 
-def accept(run: Run, path: Path, machine: str | None = None) -> None:
+def write_baseline(run: Run, path: Path, machine: str | None = None) -> None:
     if not run.finished:
         advice = (
             "it is still running" if run.live else "it did not finish; `repro nightly` resumes its own runs"

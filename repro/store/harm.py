@@ -17,7 +17,7 @@ def lasting_harm(result: Result) -> str:
     return lasting_harm(result.other_run) if result.other_run else ""
 
 
-class Suspicion:
+class HarmLog:
     """A file in the run's folder tells the other workers, and a run that resumes without a reboot."""
 
     def __init__(self, folder: Path | None) -> None:

@@ -11,36 +11,41 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from repro.disk import encode, replace_file, sync_folder, writing
+from repro.disk import Place, encode, replace_file, sync_folder, writing
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify, take_fingerprint
-from repro.machine.variables import without_credentials
 from repro.model.case import Case
 from repro.model.environment import Environment
 from repro.model.findings import Findings
 from repro.model.machine import Api, Driver
-from repro.model.result import Result
+from repro.model.result import SIGNATURE_RULES, Result
+from repro.secrets import without_credentials
 from repro.store.formats import read_versioned
 from repro.store.records import (
     Began,
     Ended,
     Finished,
     Found,
-    Plan,
+    NightlyPlan,
     Queried,
     Record,
     Resumed,
     RunInfo,
-    Script,
+    Source,
     Used,
 )
 
 
+def results_folder(chosen: Place | None = None) -> Path:
+    return Path(chosen or os.environ.get("REPRO_RESULTS") or "results")
+
+
 def describe_run(
-    machine: str | None = None, plan: Plan | None = None, argv: list[str] | None = None
+    machine: str | None = None, plan: NightlyPlan | None = None, argv: list[str] | None = None
 ) -> RunInfo:
     """A run that starts here and now."""
     return RunInfo(
+        signature_rules=SIGNATURE_RULES,
         started=datetime.now(timezone.utc),
         argv=[without_credentials(argument) for argument in argv or sys.argv],
         cwd=os.getcwd(),
@@ -94,7 +99,7 @@ class Journal:
         self.folder = folder
         self.info = info
         self.drivers: dict[Api, list[Driver]] = {}
-        self._environments: set[str] = set()
+        self.environments: dict[str, Environment] = {}
         self._scripts: set[str] = set()
 
     def __enter__(self) -> "Journal":
@@ -111,12 +116,12 @@ class Journal:
                 self.append(Finished(), sync=True)
 
     def use(self, environment: Environment) -> None:
-        if environment.python not in self._environments:
-            self._environments.add(environment.python)
+        if environment.python not in self.environments:
+            self.environments[environment.python] = environment
             self.append(Used(environment), sync=False)
 
-    def begin(self, case: str, *, sync: bool = True, spec: Case | None = None) -> None:
-        self.append(Began(case, spec), sync)
+    def begin(self, case: Case, *, sync: bool = True) -> None:
+        self.append(Began(case.name, case), sync)
 
     def end(self, result: Result, *, sync: bool = True) -> Result:
         """Returns the result as stored, with its output moved to a file."""
@@ -132,7 +137,7 @@ class Journal:
     def keep_script(self, case: str, source: str) -> None:
         if case not in self._scripts:
             self._scripts.add(case)
-            self.append(Script(case, source), sync=False)
+            self.append(Source(case, source), sync=False)
 
     def add_drivers(self, api: Api, drivers: list[Driver]) -> None:
         self.drivers[api] = drivers

@@ -12,11 +12,11 @@ from repro.model.findings import Findings
 from repro.model.machine import Api, Driver, Fingerprint, Identity
 from repro.model.result import Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class NightlyPlan(Struct, frozen=True, kw_only=True):
     """What a nightly run set out to do."""
 
     digest: str
@@ -27,12 +27,13 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 class RunInfo(Struct, kw_only=True):
     format: int = FORMAT_VERSION
+    signature_rules: int = 1
     started: Moment
     argv: list[str]
     cwd: str
     identity: Identity
     fingerprint: Fingerprint
-    plan: Plan | None = None
+    plan: NightlyPlan | None = None
 
     @property
     def suite(self) -> str | None:
@@ -58,7 +59,7 @@ class Queried(Struct, tag="drivers"):
     drivers: list[Driver]
 
 
-class Script(Struct, tag="script"):
+class Source(Struct, tag="script"):
     """The source of a script that failed, as it was then."""
 
     case: str
@@ -80,4 +81,4 @@ class Finished(Struct, tag="finished"):
     pass
 
 
-Record = Began | Ended | Used | Queried | Script | Found | Resumed | Finished
+Record = Began | Ended | Used | Queried | Source | Found | Resumed | Finished

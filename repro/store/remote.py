@@ -41,7 +41,7 @@ class RemoteJournal(Journal):
         self._send(encode((record, sync)))
 
 
-class Mirror:
+class JournalReceiver:
     """Stores what one `RemoteJournal` sends."""
 
     def __init__(self, results: Path) -> None:

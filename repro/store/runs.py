@@ -12,14 +12,15 @@ from msgspec import Struct
 
 from repro.disk import reading
 from repro.errors import ReproError
+from repro.model.cause import Cause
 from repro.model.environment import Environment
 from repro.model.findings import Findings
 from repro.model.machine import Api, Driver
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.store.journal import Journal, create_run, describe_run, read_info
+from repro.store import format_1
+from repro.store.journal import read_info
 from repro.store.records import (
-    FORMAT_VERSION,
     Began,
     Ended,
     Finished,
@@ -28,23 +29,9 @@ from repro.store.records import (
     Record,
     Resumed,
     RunInfo,
-    Script,
+    Source,
     Used,
 )
-
-__all__ = [
-    "FORMAT_VERSION",
-    "Journal",
-    "Run",
-    "RunInfo",
-    "create_run",
-    "describe_run",
-    "find_run",
-    "list_runs",
-    "read_info",
-    "read_run",
-    "readable_runs",
-]
 
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
@@ -66,15 +53,19 @@ class Run(Struct, kw_only=True):
     damaged_lines: int = 0
 
     def output(self, result: Result) -> str:
-        """Empty when the file is gone. A folder from elsewhere must not point us at other files."""
-        if not result.output_file:
-            return result.output
-        folder = os.path.realpath(self.folder)
-        path = os.path.realpath(os.path.join(folder, result.output_file))
-        if not path.startswith(folder + os.sep) or not os.path.isfile(path):
-            return ""
-        with reading(Path(path)), open(path, "rb") as file:
-            return file.read().decode("utf-8", "replace")
+        return read_output(self.folder, result)
+
+
+def read_output(run: Path, result: Result) -> str:
+    """Empty when the file is gone. A folder from elsewhere must not point us at other files."""
+    if not result.output_file:
+        return result.output
+    folder = os.path.realpath(run)
+    path = os.path.realpath(os.path.join(folder, result.output_file))
+    if not path.startswith(folder + os.sep) or not os.path.isfile(path):
+        return ""
+    with reading(Path(path)), open(path, "rb") as file:
+        return file.read().decode("utf-8", "replace")
 
 
 def list_runs(results: Path) -> list[Path]:
@@ -139,7 +130,7 @@ def _replay(run: Run, name: str, file: BinaryIO) -> None:
         if not line.endswith(b"\n"):
             break
         try:
-            record = _DECODER.decode(line)
+            record = _DECODER.decode(format_1.record(line) if run.info.format == 1 else line)
         except (msgspec.DecodeError, UnicodeDecodeError):
             run.damaged_lines += 1
             cut_off.update(running)
@@ -158,7 +149,7 @@ def _replay(run: Run, name: str, file: BinaryIO) -> None:
                 run.environments.append(record.environment)
             case Queried():
                 run.drivers[record.api] = record.drivers
-            case Script():
+            case Source():
                 run.scripts[record.case] = record.source
             case Found():
                 run.findings.append(record.findings)
@@ -187,5 +178,5 @@ def _is_locked(file: BinaryIO) -> bool:
 
 
 def _incomplete(began: Began) -> Result:
-    reason = "the machine or the harness went down while it ran"
-    return Result(case=began.case, outcome=Outcome.INCOMPLETE, reason=reason, spec=began.spec)
+    cause, reason = Cause("harness_down"), "the machine or the harness went down while it ran"
+    return Result(case=began.case, outcome=Outcome.INCOMPLETE, reason=reason, cause=cause, spec=began.spec)

@@ -1,12 +1,11 @@
 """A run cut down to what a comparison needs. A baseline is one of these in a file."""
 
-from collections.abc import Iterable
 from statistics import median
 
 from msgspec import Struct
 
 from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model.result import Result, by_case, most_telling
 from repro.store.facts import Facts, facts_of
 from repro.store.records import FORMAT_VERSION, Moment
 from repro.store.runs import Run
@@ -17,6 +16,8 @@ class Tally(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     outcome: Outcome
     signatures: tuple[str, ...] = ()
+    symptoms: tuple[tuple[str, ...], ...] = ()
+    """For each signature, those that all its runs had."""
     runs: int = 1
     """Skips are not counted."""
     failures: int = 0
@@ -41,6 +42,7 @@ class Tally(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Snapshot(Struct, kw_only=True):
     format: int = FORMAT_VERSION
+    signature_rules: int = 1
     run: str
     started: Moment
     machine: str = ""
@@ -49,20 +51,6 @@ class Snapshot(Struct, kw_only=True):
     """Of a nightly run's plan; empty for any other run."""
     facts: Facts
     cases: dict[str, Tally]
-
-
-def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
-    grouped: dict[str, list[Result]] = {}
-    for result in results:
-        grouped.setdefault(result.case, []).append(result)
-    return grouped
-
-
-def most_telling(results: list[Result]) -> Result:
-    """A crash before any other failure, a failure before a pass, a pass before a skip."""
-    if len(results) == 1:
-        return results[0]
-    return max(results, key=lambda r: (r.outcome.crashed, r.outcome.failed, r.outcome is Outcome.PASS))
 
 
 def failure_identity(result: Result) -> str:
@@ -74,14 +62,18 @@ def tally(results: list[Result]) -> Tally:
     if not ran:
         return Tally(outcome=Outcome.SKIP, runs=0)
     failed = [result for result in ran if result.outcome is not Outcome.PASS]
+    shared: dict[str, set[str]] = {}
+    for result in sorted(failed, key=failure_identity):
+        shared.setdefault(failure_identity(result), set(result.symptoms)).intersection_update(result.symptoms)
     telling = most_telling(ran)
     return Tally(
         outcome=telling.outcome,
-        signatures=tuple(sorted({failure_identity(result) for result in failed})),
+        signatures=tuple(shared),
+        symptoms=tuple(tuple(sorted(each)) for each in shared.values()),
         runs=len(ran),
         failures=len(failed),
         seconds=round(telling.seconds if len(ran) == 1 else median(result.seconds for result in ran), 2),
-        reduced=bool(telling.spec and telling.spec.reduced),
+        reduced=bool(telling.spec and telling.spec.description.reduced),
     )
 
 
@@ -91,6 +83,7 @@ def run_facts(run: Run) -> Facts:
 
 def snapshot_of(run: Run) -> Snapshot:
     return Snapshot(
+        signature_rules=run.info.signature_rules,
         run=run.folder.name,
         started=run.info.started,
         machine=run.info.identity.name,

@@ -1,19 +1,36 @@
-"""Where the failure starts, given runs that may pass by luck. Pure arithmetic.
+"""The one model of luck: what runs that may pass by chance say of a failure. Pure arithmetic.
 
-Points are ordered from good to bad. From some point on, every run fails with one unknown rate; before it,
-none does. Before any run, that rate is as likely to be exactly 1 as to be anything else.
+Where the failure is, every run shows it at one unknown rate. Before any run, that rate is as likely to be
+exactly 1 as to be anything else. In a bisection, points are ordered from good to bad, and it is at all from
+some point on.
 """
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import NamedTuple
 
 FIRST_FAILURES = 3
 """Fewer say too little about the rate."""
 
 
-class Tally(NamedTuple):
+class Rate(NamedTuple):
+    failures: int
+    runs: int
+
+    @property
+    def steady(self) -> bool:
+        return self.failures == self.runs
+
+    def is_behind(self, patience: int) -> bool:
+        """Whether the next failure is overdue, when each is allowed so many runs."""
+        return self.runs >= patience * (self.failures + 1)
+
+    def __str__(self) -> str:
+        return f"{self.failures} of {self.runs} runs"
+
+
+class Counts(NamedTuple):
     passes: int = 0
     failures: int = 0
     untestable: bool = False
@@ -26,18 +43,34 @@ class Standing(NamedTuple):
     """The first point seen to fail."""
     confidence: float
     """That the failure starts after `good`."""
-    failures: int
-    runs: int
+    rate: Rate
     """From `bad` on."""
 
 
-def _log_chance(failures: int, passes: int) -> float:
-    """Of one such sequence of runs at points that have the failure."""
+def _log_chance(failures: int, passes: int, *, wary: bool = False) -> float:
+    """Of one such sequence of runs where the failure is."""
+    failures -= wary
     flaky = math.lgamma(failures + 1) + math.lgamma(passes + 1) - math.lgamma(failures + passes + 2)
-    return flaky if passes else math.log1p(math.exp(flaky))
+    return flaky if passes or wary else math.log1p(math.exp(flaky))
 
 
-def _posterior(tallies: Sequence[Tally], bad: int, weights: Sequence[float]) -> list[float]:
+def chance_of_luck(rate: Rate, clean: int, *, wary: bool = False) -> float:
+    """That so many passes in a row come although the failure is still there.
+
+    `wary` is for crediting a cure. It gives a rate of 1 no extra weight, and leaves out the last failure, at
+    which the measuring stopped. That makes this Fisher's exact test, one-sided.
+    """
+    failures, passes = rate.failures, rate.runs - rate.failures
+    return math.exp(
+        _log_chance(failures, passes + clean, wary=wary) - _log_chance(failures, passes, wary=wary)
+    )
+
+
+def passes_needed(rate: Rate, risk: float, *, wary: bool = False) -> int:
+    return next(clean for clean in count(1) if chance_of_luck(rate, clean, wary=wary) <= risk)
+
+
+def _posterior(tallies: Sequence[Counts], bad: int, weights: Sequence[float]) -> list[float]:
     """For each point up to `bad`, the chance that the failure starts there."""
     failures = sum(tally.failures for tally in tallies)
     passes = list(accumulate(0 if tally.untestable else tally.passes for tally in reversed(tallies)))[::-1]
@@ -47,18 +80,18 @@ def _posterior(tallies: Sequence[Tally], bad: int, weights: Sequence[float]) -> 
     return [chance / total for chance in chances]
 
 
-def assess(tallies: Sequence[Tally]) -> Standing:
+def assess(tallies: Sequence[Counts]) -> Standing:
     """Needs one failure. Every start counts as equally likely here: a hunch may steer, but proves nothing."""
     bad = next(index for index, tally in enumerate(tallies) if tally.failures)
     good = next((index for index in reversed(range(bad)) if not tallies[index].untestable), None)
     confidence = 0.0 if good is None else sum(_posterior(tallies, bad, [1.0] * (bad + 1))[good + 1 :])
     failures = sum(tally.failures for tally in tallies)
     passes = sum(tally.passes for tally in tallies[bad:] if not tally.untestable)
-    return Standing(good, bad, confidence, failures, failures + passes)
+    return Standing(good, bad, confidence, Rate(failures, failures + passes))
 
 
 def next_probe(
-    tallies: Sequence[Tally], confidence: float, weights: Sequence[float], costs: Sequence[float]
+    tallies: Sequence[Counts], confidence: float, weights: Sequence[float], costs: Sequence[float]
 ) -> int | None:
     """The point whose run tells the most for its cost; None when the search is over."""
     standing = assess(tallies)
@@ -68,14 +101,13 @@ def next_probe(
     if standing.confidence >= confidence:
         return None if passes else standing.good
     testable = [index for index in range(standing.bad) if not tallies[index].untestable]
-    if not passes and standing.failures == standing.runs:
+    if not passes and standing.rate.steady:
         # While the failure looks steady, take passes at their word; only the last pair needs proof.
         passed = max((index for index in testable if tallies[index].passes), default=-1)
         testable = [index for index in testable if index > passed]
-    if passes and standing.runs < max(FIRST_FAILURES, passes):
+    if passes and standing.rate.runs < max(FIRST_FAILURES, passes):
         return standing.bad
-    known = (standing.failures, standing.runs - standing.failures)
-    rate = math.exp(_log_chance(known[0] + 1, known[1]) - _log_chance(*known))
+    rate = 1 - chance_of_luck(standing.rate, 1)
     started = list(accumulate(_posterior(tallies, standing.bad, weights)))
     return max(
         testable,
@@ -85,13 +117,3 @@ def next_probe(
 
 def _entropy(chance: float) -> float:
     return -sum(part * math.log(part) for part in (chance, 1 - chance) if part > 0)
-
-
-def passes_needed(standing: Standing, confidence: float) -> int:
-    """So many passes in a row would be luck no more often than `1 - confidence`."""
-    seen = standing.runs - standing.failures
-    before = _log_chance(standing.failures, seen)
-    needed = 1
-    while _log_chance(standing.failures, seen + needed) - before > math.log(1 - confidence):
-        needed += 1
-    return needed

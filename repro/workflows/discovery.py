@@ -7,10 +7,12 @@ from pathlib import Path
 
 from repro.errors import ReproError
 from repro.machine.capacity import can_run_full_size
-from repro.model.case import Case
+from repro.model.case import Case, Description
 from repro.model.header import Header, ReproTable, Variant, read_header
+from repro.model.limits import Limits
+from repro.model.workload import Command, Script
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[1]
 
 
 def bundled_cases() -> Path:
@@ -21,7 +23,7 @@ def bundled_cases() -> Path:
 def command_case(command: str) -> Case:
     if not command.strip():
         raise ReproError("the command is empty")
-    return Case(name=command, command=command)
+    return Case(command, Command(command))
 
 
 def find_cases(paths: Sequence[str], args: Sequence[str] = (), *, full_size: bool = False) -> list[Case]:
@@ -31,15 +33,6 @@ def find_cases(paths: Sequence[str], args: Sequence[str] = (), *, full_size: boo
         for case in _cases_at(path, args, full_size):
             cases.setdefault(case.name, case)
     return list(cases.values())
-
-
-def one_case(path: str, args: Sequence[str] = (), variant: str | None = None) -> Case:
-    """The single case that a search works on."""
-    cases = find_cases([f"{path}[{variant}]" if variant else path], args)
-    if len(cases) > 1:
-        names = ", ".join(case.variant or case.name for case in cases)
-        raise ReproError(f"{path} holds several cases; choose one with --variant: {names}")
-    return cases[0]
 
 
 def _cases_at(path: str, args: Sequence[str], full_size: bool) -> list[Case]:
@@ -52,9 +45,9 @@ def _cases_at(path: str, args: Sequence[str], full_size: bool) -> list[Case]:
     if os.path.exists(path) or not bracket:
         return script_cases(path, read_header(Path(path)), args, full_size=full_size)
     cases = _cases_at(script, args, full_size)
-    chosen = [case for case in cases if case.variant == variant]
+    chosen = [case for case in cases if case.description.variant == variant]
     if not chosen:
-        names = ", ".join(case.variant for case in cases if case.variant) or "none"
+        names = ", ".join(case.description.variant for case in cases if case.description.variant) or "none"
         raise ReproError(f"{script} has no variant {variant!r}; it has {names}")
     return chosen
 
@@ -84,25 +77,28 @@ def script_cases(
     cases = []
     for variant in table.variants or (Variant("", reported=True),):
         full = size if full_size or (affordable and variant.name in as_reported) else None
-        cases.append(
-            Case(
-                name=(f"{base}[{variant.name}]" if variant.name else base) + suffix,
-                script=script,
-                args=(*variant.args, *(full.args if full else ()), *args),
-                env={name: str(value) for name, value in variant.env.items()},
-                timeout=(full.timeout if full else None) or variant.timeout or table.timeout,
-                stall=table.stall,
-                dependencies=header.dependencies + variant.dependencies,
-                requires_python=header.requires_python,
-                needs_gpu=table.needs_gpu if variant.device is None else variant.device != "cpu",
-                variant=variant.name or None,
-                device=variant.device,
-                marks=variant.marks,
-                report=table.report,
-                reported_outcome=table.reported_outcome if variant.reported else None,
-                reported_versions=table.reported_versions,
-                control=f"{base}[{variant.control}]{suffix}" if variant.control else None,
-                reduced=size is not None and full is None,
-            )
+        workload = Script(
+            script,
+            args=(*variant.args, *(full.args if full else ()), *args),
+            env={name: str(value) for name, value in variant.env.items()},
+            dependencies=header.dependencies + variant.dependencies,
+            requires_python=header.requires_python,
         )
+        limits = Limits(
+            timeout=(full.timeout if full else None) or variant.timeout or table.timeout, stall=table.stall
+        )
+        description = Description(
+            variant=variant.name or None,
+            given_args=tuple(args),
+            device=variant.device,
+            needs_gpu=table.needs_gpu if variant.device is None else variant.device != "cpu",
+            marks=variant.marks,
+            report=table.report,
+            reported_outcome=table.reported_outcome if variant.reported else None,
+            reported_versions=table.reported_versions,
+            control=f"{base}[{variant.control}]{suffix}" if variant.control else None,
+            reduced=size is not None and full is None,
+        )
+        name = f"{base}[{variant.name}]" if variant.name else base
+        cases.append(Case(name + suffix, workload, limits, description))
     return cases

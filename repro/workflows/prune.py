@@ -1,43 +1,65 @@
 """Deleting old runs."""
 
+import os
 import shutil
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from msgspec import Struct
+
+from repro.disk import Place
 from repro.errors import ReproError
 from repro.store.baseline import baseline_runs
-from repro.store.runs import list_runs, read_info, read_run
+from repro.store.journal import read_info, results_folder
+from repro.store.runs import list_runs, read_run
 
 
-def prunable(results: Path, keep: int, before: datetime | None) -> tuple[list[Path], list[str]]:
-    """The runs to delete, oldest first, and a line on each old run that must stay.
+class Pruning(Struct, kw_only=True):
+    deleted: list[Path] = []
+    """Oldest first."""
+    baselines: list[Path] = []
+    """Like the next two, old runs that must stay."""
+    running: list[Path] = []
+    unreadable: dict[Path, str] = {}
 
-    `keep` counts nightly and other runs apart, and for each named machine, so that a busy afternoon
-    does not push out the nights.
-    """
-    baselines = baseline_runs(results)
+
+def prune(
+    *,
+    keep: int | None = None,
+    older_than: float | None = None,
+    dry_run: bool = False,
+    results: Place | None = None,
+) -> Pruning:
+    """`keep` counts nightly and other runs apart, and for each named machine. `older_than` is in days."""
+    if keep is None and older_than is None:
+        raise ReproError("say what to keep: --keep N, --older-than DAYS, or both")
+    if not os.path.isdir(results := results_folder(results)):
+        raise ReproError(f"{results} is not a folder")
+    before = None if older_than is None else datetime.now(timezone.utc) - timedelta(days=older_than)
+    baselines, pruning = baseline_runs(results), Pruning()
     seen: Counter[tuple[str, bool]] = Counter()
-    doomed, spared = [], []
     for folder in reversed(list_runs(results)):
         try:
             info = read_info(folder)
             group = (info.identity.name, info.plan is not None)
             seen[group] += 1
-            if seen[group] <= keep or (before and info.started >= before):
+            if seen[group] <= (keep or 0) or (before and info.started >= before):
                 continue
             if folder.name in baselines:
-                spared.append(f"{folder.name} is a baseline")
+                pruning.baselines.append(folder)
             elif read_run(folder).live:
-                spared.append(f"{folder.name} is still running")
+                pruning.running.append(folder)
             else:
-                doomed.append(folder)
+                pruning.deleted.insert(0, folder)
         except ReproError as error:
-            spared.append(str(error))
-    return doomed[::-1], spared
+            pruning.unreadable[folder] = str(error)
+    for folder in () if dry_run else pruning.deleted:
+        _delete(folder)
+    return pruning
 
 
-def delete_run(folder: Path) -> None:
+def _delete(folder: Path) -> None:
     try:
         if folder.is_symlink():
             folder.unlink()

@@ -11,8 +11,8 @@ from repro.model.result import Result
 
 def is_required(case: Case, words: Sequence[str]) -> bool:
     """A word is `all`, a device, a mark, a variant, a script's name or a case's."""
-    file = (case.script or "").rpartition("/")[2]
-    names = {"all", case.device, *case.marks, case.variant, file, file.removesuffix(".py"), case.name}
+    about, file = case.description, case.workload.script.name if case.workload.script else ""
+    names = {"all", about.device, *about.marks, about.variant, file, file.removesuffix(".py"), case.name}
     return any(word.lower() == name.lower() for word in words for name in names if name)
 
 

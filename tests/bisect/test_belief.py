@@ -5,20 +5,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repro.workflows.belief import Tally, assess, next_probe, passes_needed
-from repro.workflows.bisect.bisection import Patience
+from repro.workflows.belief import Counts, assess, next_probe, passes_needed
+from repro.workflows.bisect.search import Patience
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
 def search(count, fails, untestable=(), weights=None, cached=(), confidence=Patience.confidence):
     """The real choices over made-up runs. Returns None when the bad end never shows its failure."""
-    tallies = [Tally() for _ in range(count)]
+    tallies = [Counts() for _ in range(count)]
 
     def run(index):
         tally = tallies[index]
         if index in untestable:
-            tallies[index] = Tally(untestable=True)
+            tallies[index] = Counts(untestable=True)
         elif fails(index):
             tallies[index] = tally._replace(failures=tally.failures + 1)
         else:
@@ -74,7 +74,7 @@ def test_a_steady_failure_takes_about_as_many_environments_as_halving(count):
 
 
 def test_a_cached_release_near_the_middle_is_preferred():
-    tallies = [Tally(passes=1), *[Tally()] * 9, Tally(failures=1)]
+    tallies = [Counts(passes=1), *[Counts()] * 9, Counts(failures=1)]
     assert next_probe(tallies, 0.98, [1] * 11, [4] * 11) in (4, 5)
     assert next_probe(tallies, 0.98, [1] * 11, [1 if index == 7 else 4 for index in range(11)]) == 7
 
@@ -102,6 +102,6 @@ def test_a_flaky_failure_that_the_good_end_has_too_is_found_there():
 
 
 def test_a_rarer_failure_takes_more_passes_to_rule_out():
-    steady, rare = (assess([Tally(1), Tally(passes, 6)]) for passes in (0, 14))
-    assert passes_needed(steady, 0.98) == 1
-    assert 0.7 ** passes_needed(rare, 0.98) < 0.02
+    steady, rare = (assess([Counts(1), Counts(passes, 6)]) for passes in (0, 14))
+    assert passes_needed(steady.rate, 0.02) == 1
+    assert 0.7 ** passes_needed(rare.rate, 0.02) < 0.02

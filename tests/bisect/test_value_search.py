@@ -8,8 +8,7 @@ import pytest
 
 from repro.cli.bisect import command
 from repro.errors import ReproError
-from repro.workflows.bisect.prober import _search_key as search_key
-from repro.workflows.bisect.values import fill_command
+from repro.model.workload import Command
 
 pytestmark = pytest.mark.usefixtures("no_settings")
 
@@ -85,7 +84,7 @@ def test_a_value_stays_text_in_a_command(line):
     chance = random.Random(1)
     for _ in range(20):
         value = "".join(chance.choices(["a", " ", "'", '"', "$HOME", "`", ";", "\\", "*", "{}"], k=5))
-        assert subprocess.check_output(fill_command(line, "{}", value), shell=True, text=True) == value
+        assert subprocess.check_output(Command(line).filled("{}", value).line, shell=True, text=True) == value
 
 
 def test_the_search_ends_when_the_bad_side_turns_to_failing_in_another_way(cli):
@@ -159,11 +158,11 @@ def test_values_saved_as_utf_16_are_read_and_other_bytes_are_refused(cli):
 def test_a_search_is_not_resumed_after_a_change(script, monkeypatch, arguments, changed):
     keys = []
 
-    def record(kind, axis, *_, **__):
-        keys.append(search_key(kind, axis))
+    def record(session, key, **_):
+        keys.append(key)
         raise ReproError("enough")
 
-    monkeypatch.setattr("repro.cli.bisect.probing", record)
+    monkeypatch.setattr("repro.workflows.bisect.bisection.resuming", record)
     for name in ("bug", "config.yaml", "my case.py", "run-2.sh"):
         script("", name)
     for change in (False, False, True):

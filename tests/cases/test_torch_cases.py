@@ -1,15 +1,16 @@
 """The torch cases on released wheels: they pass where all is well, and each of their checks can fail."""
 
 import shutil
+from contextlib import closing
 
 import pytest
-from msgspec.structs import replace
+from support import make_case
 
 from repro.engine.controller.engine import Engine
-from repro.environments.choice import Target
+from repro.environments.choice import EnvironmentChoice
 from repro.machine.cpu import read_cpu
-from repro.model.case import Case
 from repro.model.outcome import Outcome
+from repro.session import Session
 from repro.workflows.discovery import bundled_cases, find_cases
 
 pytestmark = pytest.mark.releases
@@ -49,7 +50,9 @@ def environment(*specs):
     @pytest.fixture(scope="module")
     def python(tmp_path_factory):
         cache = tmp_path_factory.getbasetemp() / "released-wheels"
-        return Target(specs=specs, cache_dir=str(cache), cache_budget="12GB").python_for(Case(name="any"))
+        return Session(EnvironmentChoice(with_=specs, cache_dir=str(cache), cache_budget="12GB")).prepare(
+            make_case("any")
+        )[1]
 
     return python
 
@@ -62,7 +65,7 @@ ipex_1_12 = environment("torch==1.12.0", f"{IPEX}==1.12.0")
 @pytest.fixture(scope="module")
 def engine():
     """One for the module, so that its fork servers are shared."""
-    with Engine() as engine:
+    with closing(Engine()) as engine:
         yield engine
 
 
@@ -81,7 +84,7 @@ def run_with_fault(engine, torch_2_8, tmp_path_factory):
         name, *args = command.split()
         script.write_text(WITH_FAULT.format(fault=fault))
         args = (str(bundled_cases() / f"{name}.py"), *args)
-        case = Case(name=name, script=str(script), args=args, timeout=300)
+        case = make_case(name=name, script=str(script), args=args, timeout=300)
         return engine.run(case, torch_2_8, fork=True, confirm=False)
 
     return run
@@ -95,8 +98,8 @@ def bundled(name):
 def test_every_cpu_variant_passes_and_leaves_no_file(engine, torch_2_8, tmp_path):
     env = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
     for case in find_cases([]):
-        if case.device == "cpu":
-            result = engine.run(replace(case, env=case.env | env, cwd=str(tmp_path)), torch_2_8, fork=True)
+        if case.description.device == "cpu":
+            result = engine.run(case.with_env(env).with_workload(cwd=str(tmp_path)), torch_2_8, fork=True)
             assert result.outcome is Outcome.PASS or "needs the CPU flags" in result.reason, result
     engine.close()
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
@@ -182,7 +185,7 @@ def test_a_call_that_torch_has_removed_is_not_a_finding(run_with_fault, command,
 def test_without_avx512_prepacking_is_skipped_and_unpacked_training_passes(engine, torch_2_8):
     def on_avx2(variant):
         case = bundled(f"bf16_autocast_training.py[{variant}]")
-        return engine.run(replace(case, env=case.env | {"ONEDNN_MAX_CPU_ISA": "AVX2"}), torch_2_8, fork=True)
+        return engine.run(case.with_env({"ONEDNN_MAX_CPU_ISA": "AVX2"}), torch_2_8, fork=True)
 
     skipped = on_avx2("ipex-autocast")
     assert skipped.outcome is Outcome.SKIP

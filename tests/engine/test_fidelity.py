@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from support import find_python, run
+from support import find_python, make_case, run
 
 from repro.engine.worker import _repro_landlock as landlock
-from repro.model.case import Case
 
 SELF_PORTRAIT = """
 import os, signal, sys
@@ -28,7 +27,7 @@ def test_a_script_sees_the_same_world(engine, script, tmp_path, fork, version):
     plain = subprocess.check_output(
         [python, "link.py", "a b", "-x"], cwd=tmp_path, env=env, input="", text=True
     )
-    case = Case(name="self", script="link.py", args=("a b", "-x"), cwd=str(tmp_path))
+    case = make_case(name="self", script="link.py", args=("a b", "-x"), cwd=str(tmp_path))
     assert engine.run(case, python, fork=fork).output == plain
 
 
@@ -45,7 +44,7 @@ def test_a_script_runs_however_it_was_saved_and_named(engine, tmp_path, saved):
     path = tmp_path / "mes données 実験" / "essai n°1.py"
     path.parent.mkdir()
     path.write_bytes(saved)
-    result = engine.run(Case(name="saved", script=str(path)), fork=True)
+    result = engine.run(make_case(name="saved", script=str(path)), fork=True)
     assert (result.outcome, result.line) == ("segfault", 3)
     assert result.line_text.startswith("ctypes.string_at")
 
@@ -53,11 +52,11 @@ def test_a_script_runs_however_it_was_saved_and_named(engine, tmp_path, saved):
 def test_a_traceback_reads_as_under_python(engine, script):
     path = script("def fail():\n    raise KeyError(1)\nfail()\n")
     plain = subprocess.run([sys.executable, path], capture_output=True, text=True).stderr
-    assert engine.run(Case(name="fail", script=str(path))).output == plain
+    assert engine.run(make_case(name="fail", script=str(path))).output == plain
 
 
 def test_a_syntax_error_names_its_line(engine, script):
-    result = engine.run(Case(name="broken", script=str(script("x = 1\ndef (:\n"))), fork=True)
+    result = engine.run(make_case(name="broken", script=str(script("x = 1\ndef (:\n"))), fork=True)
     assert (result.outcome, result.line) == ("error", 2)
     assert result.reason.startswith("SyntaxError")
 
@@ -67,7 +66,7 @@ def test_a_users_module_shadows_the_standard_library(engine, script, fork):
     for name in ("json", "random", "typing", "socket"):
         script("MINE = True", f"{name}.py")
     path = script("import json, random, socket, typing\njson.MINE, random.MINE, socket.MINE, typing.MINE")
-    assert engine.run(Case(name="shadow", script=str(path)), fork=fork).outcome == "pass"
+    assert engine.run(make_case(name="shadow", script=str(path)), fork=fork).outcome == "pass"
 
 
 @pytest.mark.parametrize("fork", [False, True])
@@ -75,7 +74,7 @@ def test_variables_and_limits_reach_the_script(engine, script, monkeypatch, fork
     monkeypatch.setenv("DROPPED", "1")
     source = "import resource\nprint(os.getenv('ADDED'), os.getenv('DROPPED'), resource.getrlimit(3)[0])"
     result = run(
-        engine, script, source, fork=fork, env={"ADDED": "x", "DROPPED": None}, limits={"stack": 1 << 22}
+        engine, script, source, fork=fork, env={"ADDED": "x", "DROPPED": None}, resources={"stack": 1 << 22}
     )
     assert result.output == f"x None {1 << 22}\n"
 
@@ -104,5 +103,5 @@ def test_a_script_may_recurse_as_deep(engine, script, version):
         "        return n\nprint(dive(0))"
     )
     python = find_python(version)
-    ours = int(engine.run(Case(name="deep", script=str(path)), python).output)
+    ours = int(engine.run(make_case(name="deep", script=str(path)), python).output)
     assert 0 <= ours - int(subprocess.check_output([python, path])) <= 1

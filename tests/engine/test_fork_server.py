@@ -4,12 +4,12 @@ import sys
 
 import psutil
 import pytest
+from support import make_case
 
-from repro.engine.controller.engine import settle
-from repro.engine.controller.lookahead import FEWEST_LEFT, SERIES
+from repro.engine.controller.lookahead import SHORTEST_SERIES
 from repro.engine.controller.preload import preloadable
 from repro.engine.supervisor.servers import MOST_SERVERS, imports_match
-from repro.model.case import Case
+from repro.engine.verdict.result import settle
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.store.runs import find_run, read_run
@@ -56,7 +56,7 @@ def with_library(engine, script, tmp_path):
         script(library, "site/torchvision.py")
         path = script(f"import numpy.random\nimport torchvision\n{source}", "scripts/case.py")
         script(f"import sys\nsys.path.append({str(tmp_path / 'site')!r})", "hook/sitecustomize.py")
-        case = Case(name="case", script=str(path), env={"PYTHONPATH": str(tmp_path / "hook")}, **fields)
+        case = make_case(name="case", script=str(path), env={"PYTHONPATH": str(tmp_path / "hook")}, **fields)
         return engine.run(case, fork=True)
 
     return run
@@ -130,10 +130,10 @@ def test_settling_never_drops_a_crash_nor_a_disagreement(forked, fresh):
 
 def test_servers_and_descriptors_do_not_pile_up(engine, script):
     path = str(script("pass"))
-    supervisor = psutil.Process(engine.link().process.pid)
+    supervisor = psutil.Process(engine.connection().process.pid)
     descriptors = []
     for number in range(3 * MOST_SERVERS):
-        assert engine.run(Case(name="c", script=path, env={"N": str(number)}), fork=True).mode == "fork"
+        assert engine.run(make_case(name="c", script=path, env={"N": str(number)}), fork=True).mode == "fork"
         descriptors.append(supervisor.num_fds())
     assert len([p for p in supervisor.children() if p.status() != "zombie"]) <= MOST_SERVERS
     assert min(descriptors[-MOST_SERVERS:]) <= max(descriptors[MOST_SERVERS : 2 * MOST_SERVERS])
@@ -162,7 +162,7 @@ note(b"end")
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 @pytest.mark.parametrize("command", [["repro", "run"], ["pytest"]], ids=["repro", "pytest"])
 def test_in_a_series_only_exits_overlap_and_their_crashes_count(script, tmp_path, command):
-    count = SERIES + FEWEST_LEFT + 1
+    count = SHORTEST_SERIES + 9
     for number in range(count):
         script(SERIES_MEMBER.format(at_exit="read(0)" * (number == count - 3)), f"series/s{number:02}.py")
     assert subprocess.run([sys.executable, "-m", *command, "series"], cwd=tmp_path).returncode == 1
@@ -171,14 +171,6 @@ def test_in_a_series_only_exits_overlap_and_their_crashes_count(script, tmp_path
     log = (tmp_path / "log").read_text()
     assert log.replace("gone ", "") == "begin end " * (count + 1)
     assert "end begin" in log
-
-
-def test_servers_that_are_warmed_up_together_are_the_ones_used(engine, script):
-    path = str(script("import os\nimport numpy\nprint(os.getppid())"))
-    cases = [Case(name=name, script=path, env={"NAME": name}) for name in "ab"]
-    engine.warm_up((case, sys.executable) for case in cases)
-    warm = {server.pid for server in psutil.Process(engine.link().process.pid).children()}
-    assert {int(engine.run(case, fork=True).output) for case in cases} == warm
 
 
 def test_inductors_pool_is_postponed_only_while_the_server_imports(with_library):

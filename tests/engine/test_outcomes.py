@@ -6,10 +6,9 @@ import threading
 
 import pytest
 from programs import DEADLOCKS, ENDINGS, HEALTHY_WAITS
-from support import find_python, run, wait_until
+from support import find_python, make_case, run, wait_until
 
-from repro.engine.controller.engine import may_trace
-from repro.model.case import Case
+from repro.engine.controller.request import may_trace
 from repro.workflows.discovery import command_case
 
 CRASH = "import ctypes; ctypes.string_at(0)"
@@ -114,7 +113,7 @@ time.sleep(0.5)
 open("ending", "w").close()
 os._exit(0)
 """
-    supervisor = engine.link().process
+    supervisor = engine.connection().process
 
     def hold_the_supervisor():
         wait_until((tmp_path / "ready").exists)
@@ -178,4 +177,4 @@ def test_a_missing_or_unfit_dependency_is_a_skip(engine, script):
 def test_the_supervisors_death_is_never_a_pass(engine, script):
     result = run(engine, script, "os.kill(os.getppid(), 9)\ntime.sleep(60)")
     assert result.outcome == "incomplete"
-    assert engine.run(Case(name="next", command="true")).outcome == "pass"
+    assert engine.run(make_case(name="next", command="true")).outcome == "pass"

@@ -9,24 +9,30 @@ import time
 from pathlib import Path
 
 import pytest
+from support import one_case
 from uv import find_uv_bin
 from wheel_index import add_torch_family, build_wheel
 
-from repro.environments.cache.budget import Cache
+from repro.environments.cache.cache import Cache
 from repro.environments.cache.location import cache_folder
-from repro.environments.choice import Target
-from repro.environments.errors import Unavailable
+from repro.environments.choice import EnvironmentChoice
 from repro.environments.files import walk
-from repro.errors import ReproError
-from repro.workflows.discovery import command_case, one_case
+from repro.environments.provisioner import Provisioner
+from repro.errors import ReproError, Unavailable
+from repro.observer import Observer
+from repro.session import Session
+from repro.workflows.discovery import command_case
 
 MEGABYTE = {"lib/__init__.py": "", "lib/data": "x" * 1_000_000}
 
 
 @pytest.fixture
 def prepare(index, script):
-    def make(source, *specs, **options):
-        return Target(specs=specs, **options).prepare(one_case(str(script(source))))
+    def make(source, *specs, notify=print, **options):
+        observer = Observer()
+        observer.note = notify
+        with Session(EnvironmentChoice.of({"with_": specs, **options}), observer) as session:
+            return session.prepare(one_case(str(script(source))))
 
     return make
 
@@ -64,9 +70,9 @@ def test_an_unknown_import_is_asked_for_and_never_installed(prepare, index):
 
 def test_a_command_finds_the_environments_programs_first(index, engine, tmp_path):
     index.add("lib", "1.0", "import sys\nmain = lambda: print(sys.prefix)", scripts="launch = lib:main")
-    case, python = Target(specs=["lib"], cache_dir=str(tmp_path / "it's a cache")).prepare(
-        command_case("launch")
-    )
+    case, python = Session(
+        EnvironmentChoice(with_=("lib",), cache_dir=str(tmp_path / "it's a cache"))
+    ).prepare(command_case("launch"))
     assert engine.run(case, python).output.strip() == str(Path(python).parent.parent)
 
 
@@ -149,7 +155,7 @@ def test_kernel_caches_are_apart_per_environment_and_driver(prepare, index, monk
     index.add("lib", "2.0")
 
     def cache(version):
-        return prepare("import lib", f"lib=={version}")[0].env["TRITON_CACHE_DIR"]
+        return prepare("import lib", f"lib=={version}")[0].workload.env["TRITON_CACHE_DIR"]
 
     first = cache("1.0")
     assert cache("1.0") == first != cache("2.0")
@@ -162,8 +168,8 @@ def test_a_kernel_cache_that_the_user_placed_stays_in_their_own_environment(prep
     monkeypatch.setenv("POCL_CACHE_DIR", "/scratch")
     case, python = prepare("")
     assert python == sys.executable
-    assert "POCL_CACHE_DIR" not in case.env
-    assert os.path.isdir(case.env["SYCL_CACHE_DIR"])
+    assert "POCL_CACHE_DIR" not in case.workload.env
+    assert case.workload.env == {}
 
 
 def start(case, *args):
@@ -213,9 +219,9 @@ def test_the_budget_evicts_the_least_recently_used_and_never_one_in_use(index, s
     case = one_case(str(script("import lib")))
 
     def use(version):
-        target = Target(specs=[f"lib=={version}"], cache_budget="3.9MB")
-        workshop = target.workshop
-        return workshop.builder.build(workshop.planner.plan(workshop.request(case)))
+        provisioner = Provisioner(EnvironmentChoice(with_=(f"lib=={version}",), cache_budget="3.9MB"), print)
+        requirements = provisioner.requirements(case)
+        return provisioner.build(requirements, provisioner.locker.lock(requirements))
 
     held = use("1")
     for version in "2324":
@@ -273,7 +279,7 @@ def test_a_reports_private_package_is_not_replaced_by_a_namesake(prepare, index,
     add_torch_family(index)
     index.add("private", "1.0")
     with pytest.raises(Unavailable, match="private"):
-        prepare("import private", report=str(script(f"numpy==2.2.0\n{row}", "report")))
+        prepare("import private", with_report=str(script(f"numpy==2.2.0\n{row}", "report")))
     assert "private-1.0-py3-none-any.whl" not in index.downloads
 
 
@@ -281,7 +287,7 @@ def test_a_package_named_without_a_version_gets_the_reported_one(prepare, index,
     for name in ("lib", "other"):
         index.add(name, "1.0")
         index.add(name, "2.0")
-    _, python = prepare("import other", "lib", report=str(script("lib==1.0\nother==1.0", "report")))
+    _, python = prepare("import other", "lib", with_report=str(script("lib==1.0\nother==1.0", "report")))
     assert say(python, "import lib, other; print(lib.__version__, other.__version__)") == "1.0 1.0"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from repro.environments.choice import Target
+from repro.environments.choice import EnvironmentChoice
 from repro.environments.indexes.settings import Indexes, read_indexes
 from repro.errors import ReproError
 
@@ -46,8 +46,8 @@ def test_a_wheel_folder_that_does_not_exist_is_named():
 
 
 def test_options_that_are_shown_again_hold_no_credentials():
-    target = Target(
-        indexes=["https://me:pw@a.example/simple"], find_links=["https://b.example/?sig=pw"], cpu=True
+    target = EnvironmentChoice(
+        index=["https://me:pw@a.example/simple"], find_links=["https://b.example/?sig=pw"], cpu=True
     )
     assert (
         " ".join(target.arguments())

@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import one_case
 from wheel_index import OWN_PYTHON, PLATFORM, Index, add_torch_family
 
-from repro.environments.choice import Target
-from repro.environments.errors import Unavailable
+from repro.environments.choice import EnvironmentChoice
 from repro.environments.names import IPEX
-from repro.errors import ReproError
-from repro.workflows.discovery import one_case
+from repro.environments.provisioner import Provisioner
+from repro.errors import ReproError, Unavailable
 
 ALL_THREE = "import torch, torchvision\nimport intel_extension_for_pytorch as ipex"
 NO_GPU = "# /// script\n# [tool.repro]\n# needs-gpu = false\n# ///\n"
@@ -23,8 +23,10 @@ def plan(index, script):
     add_torch_family(index)
 
     def make(source, *specs, variant=None, **options):
-        workshop = Target(specs=specs, **options).workshop
-        return workshop.planner.plan(workshop.request(one_case(str(script(source)), variant=variant)))
+        provisioner = Provisioner(EnvironmentChoice.of({"with_": specs, **options}), print)
+        return provisioner.locker.lock(
+            provisioner.requirements(one_case(str(script(source)), variant=variant))
+        )
 
     return make
 
@@ -167,7 +169,7 @@ def cpu_index():
     ],
 )
 def test_cpu_builds_are_taken_only_when_asked_for_and_complete(plan, cpu_index, header, spec, cpu, expected):
-    assert family(plan(header + "import torchvision", spec, cpu=cpu, indexes=cpu_index))[1:3] == expected
+    assert family(plan(header + "import torchvision", spec, cpu=cpu, index=cpu_index))[1:3] == expected
 
 
 def test_an_xpu_ipex_gets_intels_own_torch(plan):
@@ -176,7 +178,7 @@ def test_an_xpu_ipex_gets_intels_own_torch(plan):
         intel.add("torch", "2.0.1")
         intel.add("torchvision", "0.15.2a0+cxx11.abi", requires=["torch"])
         intel.add(IPEX, "2.0.110+xpu")
-        made = plan(ALL_THREE, "ipex 2.0.110+xpu", indexes=[intel.url])
+        made = plan(ALL_THREE, "ipex 2.0.110+xpu", index=[intel.url])
     assert family(made)[:3] == ["2.0.110+xpu", "2.0.1a0+cxx11.abi", "0.15.2a0+cxx11.abi"]
 
 
@@ -194,11 +196,11 @@ def test_a_report_is_matched_as_nearly_as_can_be_and_the_misses_are_listed(plan,
     report = "PyTorch version: 1.12.1+cu113\nIPEX version: 1.12.110+xpu\n"
     report += "[pip3] numpy==2.2.0\n[pip3] setuptools==1.0\n"
     (tmp_path / "report").write_text(report)
-    made = plan(ALL_THREE, report="report")
+    made = plan(ALL_THREE, with_report="report")
     assert family(made) == ["1.12.100", "1.12.1", "0.13.1", "2.2.0"]
     missed = [note.split()[6] for note in made.notes if note.startswith("not matched exactly")]
     assert sorted(missed) == [IPEX, "setuptools", "torch"]
-    assert family(plan(ALL_THREE, "torch==2.8.0", report="report"))[:3] == ["2.8.0", "2.8.0", "0.23.0"]
+    assert family(plan(ALL_THREE, "torch==2.8.0", with_report="report"))[:3] == ["2.8.0", "2.8.0", "0.23.0"]
 
 
 def test_the_same_command_keeps_its_environment_when_a_dependency_is_released(plan, index):
@@ -224,4 +226,4 @@ def test_a_reported_version_is_found_on_any_index_and_a_missing_one_keeps_the_kn
         first.add("numpy", "2.1.0")
         for reported, expected in (("1.23.5", "1.23.5"), ("1.23.4", "1.26.4")):
             (tmp_path / "report").write_text(f"torch==1.12.1\nnumpy=={reported}\n")
-            assert plan("import torch", report="report", indexes=[first.url]).versions["numpy"] == expected
+            assert plan("import torch", with_report="report", index=[first.url]).versions["numpy"] == expected

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from repro.cli.target import join_specs
+from repro.cli.workload_command import join_specs
 from repro.environments.cache.location import parse_size
 from repro.environments.names import IPEX
-from repro.environments.resolve.reported import parse_pasted, read_pasted
+from repro.environments.resolve.reported import parse_reported, read_reported
 from repro.environments.resolve.specs import parse_specs
 from repro.errors import ReproError
 
@@ -102,7 +102,7 @@ COLLECT_ENV = """\
 
 
 def test_collect_env_is_read_and_what_was_imported_wins():
-    assert parse_pasted(COLLECT_ENV).versions == {
+    assert parse_reported(COLLECT_ENV).versions == {
         "torch": "2.0.1a0+cxx11.abi",
         IPEX: "2.0.110+xpu",
         "python": "3.9.16",
@@ -123,18 +123,21 @@ def test_collect_env_is_read_and_what_was_imported_wins():
 )
 def test_pip_output_gives_the_same_versions_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "report").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert read_pasted(str(tmp_path / "report")).versions == {"torch": "2.1.2", "typing-extensions": "4.8.0"}
+    assert read_reported(str(tmp_path / "report")).versions == {
+        "torch": "2.1.2",
+        "typing-extensions": "4.8.0",
+    }
 
 
 def test_a_package_installed_from_a_path_is_known_to_lack_a_version():
-    pasted = parse_pasted("numpy @ file:///croot/numpy_168/work\n-e git+https://example.org/x#egg=mine\n")
+    pasted = parse_reported("numpy @ file:///croot/numpy_168/work\n-e git+https://example.org/x#egg=mine\n")
     assert (pasted.versions, pasted.unversioned) == ({}, ("numpy", "mine"))
 
 
 def test_a_report_without_versions_is_refused(tmp_path):
     (tmp_path / "report").write_text("it crashes, please help")
     with pytest.raises(ReproError, match="holds no versions"):
-        read_pasted(str(tmp_path / "report"))
+        read_reported(str(tmp_path / "report"))
 
 
 @pytest.mark.parametrize(
@@ -147,9 +150,9 @@ def test_a_report_without_versions_is_refused(tmp_path):
     ],
 )
 def test_a_report_copied_with_its_page_gives_the_same_versions(text):
-    assert parse_pasted(text).versions == {"torch": "2.1.2", "my-lib": "1.0"}
+    assert parse_reported(text).versions == {"torch": "2.1.2", "my-lib": "1.0"}
 
 
 def test_a_report_of_two_environments_is_refused():
     with pytest.raises(ReproError, match=r"both torch 2\.1\.2 and 2\.2\.0"):
-        parse_pasted("PyTorch version: 2.1.2\nbut it works with\nPyTorch version: 2.2.0")
+        parse_reported("PyTorch version: 2.1.2\nbut it works with\nPyTorch version: 2.2.0")

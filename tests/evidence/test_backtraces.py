@@ -5,10 +5,9 @@ import sys
 
 import pytest
 from programs import ENDINGS, PRELUDE
-from support import deny_ptrace, find_python, run
+from support import deny_ptrace, find_python, make_case, run
 
 from repro.engine.verdict.signature import telling_frames
-from repro.model.case import Case
 from repro.reports.text import describe
 from repro.workflows.discovery import command_case
 
@@ -71,7 +70,7 @@ def test_an_uncaught_cpp_exception_gives_its_text_and_thrower(engine, script, li
 
 
 def test_a_stack_overflow_is_folded(engine, script, library):
-    result = run(engine, script, call(library, "overflow"), limits={"stack": 1 << 20})
+    result = run(engine, script, call(library, "overflow"), resources={"stack": 1 << 20})
     assert result.signature == "stack overflow in kernels::descend (libkernels.so)"
     assert len(telling_frames(result.evidence)) < 25
     assert result.line == FIRST + 1
@@ -163,13 +162,13 @@ def test_where_ptrace_is_denied_the_outcome_and_python_frames_remain(cli, script
 )
 def test_a_path_with_accents_costs_no_evidence(engine, script, library, folder, function, signature):
     path = script(PRELUDE + call(library, function), f"{folder}/case.py")
-    result = engine.run(Case(name="accents", script=str(path), timeout=3))
+    result = engine.run(make_case(name="accents", script=str(path), timeout=3))
     assert (result.signature, result.line) == (f"{signature} (libkernels.so)", FIRST + 1)
 
 
 def test_silent_progress_is_seen_under_a_path_with_accents(engine, script):
     path = script("import time\n" + "time.sleep(0.15)\n" * 200, "実験/case.py")
-    assert engine.run(Case(name="accents", script=str(path), timeout=3)).outcome == "timeout"
+    assert engine.run(make_case(name="accents", script=str(path), timeout=3)).outcome == "timeout"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import ENDINGS
-from support import run
+from support import make_case, run
 
 from repro.engine.verdict.classify import Verdict
 from repro.engine.verdict.known_issues import known_issues
@@ -15,18 +15,21 @@ from repro.errors import ReproError
 from repro.evidence import kernel_log
 from repro.evidence.frames import fold
 from repro.evidence.symbols import library_name, short_name
-from repro.model.case import Case
+from repro.model.cause import Cause
 from repro.model.evidence import Evidence, Frame, Library, Process, Thread
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.text import describe, printable
 
 
-def failure(outcome, *frames, libraries=(), last_words="", **fields):
+def failure(outcome, *frames, libraries=(), last_words="", reason="", **fields):
+    cause = Cause("exception", exception=reason.partition(": ")[0], message=reason.partition(": ")[2])
     process = Process(pid=1, label="main process", threads=[Thread(tid=1, frames=list(frames))])
     loaded = [Library("any", path, "1") for path in libraries]
     evidence = Evidence(processes=[process], libraries=loaded, last_words=last_words)
-    result = Result(case="c", outcome=Outcome(outcome), evidence=evidence, **{"reason": "", **fields})
+    result = Result(
+        case="c", outcome=Outcome(outcome), evidence=evidence, reason=reason, cause=cause, **fields
+    )
     result.signature = signature(result, "case.py")
     return result
 
@@ -122,7 +125,9 @@ def test_folding_loses_no_frame(runs):
 def test_a_pass_during_a_gpu_fault_is_flagged(line, reset, wedged):
     log = kernel_log.summarize([line, "r8169 0000:02:00.0 eth0: RTL8168h/8111h, XID 541, IRQ 126"])
     assert (log.lines, log.gpu_reset, log.gpu_wedged) == ((line,), reset, wedged)
-    result = build_result(Case(name="c"), Observation(kernel_log=log), Verdict(Outcome.PASS, ""), {})
+    result = build_result(
+        make_case(name="c"), Observation(kernel_log=log), Verdict(Outcome.PASS, Cause("finished")), {}
+    )
     assert "GPU" in result.warnings[0]
 
 

@@ -7,13 +7,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from repro.cli.reduce import _Saved
 from repro.engine.worker import _repro_landlock as landlock
+from repro.workflows.reduce.output import OutputFile
 
 pytestmark = pytest.mark.skipif(not landlock.available(), reason="the kernel does not offer Landlock")
 
@@ -328,8 +327,8 @@ def test_an_output_is_as_it_was_when_every_step_is_taken_back(tmp_path, before):
     path = tmp_path / "small.py"
     if before:
         path.write_text(before)
-    saved = _Saved(path)
-    saved.update(SimpleNamespace(best="smaller", shrank=True))
+    saved = OutputFile(path)
+    saved.update("smaller")
     assert path.read_text() == "smaller"
-    saved.update(SimpleNamespace(best="the original", shrank=False))
+    saved.update(None)
     assert (path.read_text() if path.exists() else None) == before

@@ -3,9 +3,10 @@ import random
 import shutil
 import sys
 
-from repro.model.case import Case
+from support import make_case
+
 from repro.workflows.reduce import folder_copy as mirror
-from repro.workflows.reduce.folder_copy import Mirror, plan_mirror
+from repro.workflows.reduce.folder_copy import FolderCopy, plan_copy
 from repro.workflows.reduce.sandbox import Sandbox
 
 
@@ -18,7 +19,7 @@ def contents(folder):
 
 def mirrored(project, tmp_path):
     (tmp_path / "scratch").mkdir()
-    copy = Mirror(tmp_path / "scratch/root", plan_mirror([project], [tmp_path / "scratch"]))
+    copy = FolderCopy(tmp_path / "scratch/root", plan_copy([project], [tmp_path / "scratch"]))
     copy.restore()
     return copy, copy.path(project)
 
@@ -64,13 +65,13 @@ def test_large_files_crowded_folders_and_the_parents_entries_are_links(tmp_path,
     assert (inside / "../data/table.csv").read_text() == "shared"
 
 
-def test_a_script_with_no_room_left_for_its_copy_is_not_overwritten(tmp_path, script, engine, monkeypatch):
+def test_a_script_with_no_room_left_for_its_copy_is_not_overwritten(tmp_path, script, session, monkeypatch):
     monkeypatch.setattr(mirror, "ALL_COPIES", 100)
     script("x" * 99, "project/data.bin")
     original = script("years = 'of work'\n", "project/train.py")
-    case = Case(name="train.py", script="train.py", cwd=str(original.parent))
-    plan = plan_mirror([original.parent], [tmp_path / "scratch"])
-    box = Sandbox(engine, tmp_path / "scratch", plan, case, sys.executable)
+    case = make_case(name="train.py", script="train.py", cwd=str(original.parent))
+    plan = plan_copy([original.parent], [tmp_path / "scratch"])
+    box = Sandbox(session, tmp_path / "scratch", plan, case, sys.executable)
     for status in (3, 4):
-        assert f"status {status}" in box.run(f"raise SystemExit({status})\n", case, fork=False).reason
+        assert f"status {status}" in box.run(f"raise SystemExit({status})\n", case.limits, fork=False).reason
     assert original.read_text() == "years = 'of work'\n"

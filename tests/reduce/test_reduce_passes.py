@@ -7,9 +7,9 @@ from pathlib import Path
 import libcst as cst
 import pytest
 
-from repro.workflows.reduce.batches import Planner, changes_of
+from repro.workflows.reduce.batches import Batcher, changes_of
 from repro.workflows.reduce.edit import Context, Hints
-from repro.workflows.reduce.instrumentation import NOTES, Watch
+from repro.workflows.reduce.instrumentation import NOTES, Instrumented
 from repro.workflows.reduce.passes import propose
 from repro.workflows.reduce.program import Program
 
@@ -83,7 +83,7 @@ def candidates(source, hints=None):
 
 def reduced(source, wanted):
     """Reduces in this process, keeping a script that runs and prints `wanted`."""
-    program, planner = parsed(source), Planner()
+    program, planner = parsed(source), Batcher()
     planner.start(program, propose(Context(program, Hints())))
     while batch := planner.choose([]):
         candidate, printed = program.apply(changes_of(batch)), []
@@ -106,7 +106,7 @@ def test_any_chain_of_edits_gives_python_that_keeps_getting_lighter(source):
     chooser, program = random.Random(5), parsed(source)
     for _ in range(15):
         context = Context(program, Hints())
-        ast.parse(Watch(context).source)
+        ast.parse(Instrumented(context).source)
         edits = propose(context)
         for edit in chooser.sample(edits, min(8, len(edits))):
             try:
@@ -212,7 +212,7 @@ def test_a_process_number_is_never_changed():
 def watched(source, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     program, hints = parsed(source), Hints()
-    watch = Watch(Context(program, hints))
+    watch = Instrumented(Context(program, hints))
     exec(watch.source, {"__builtins__": builtins})
     watch.read((tmp_path / NOTES).read_text(), hints, source, faithful=True)
     return program, hints
@@ -237,7 +237,7 @@ def test_a_secret_from_the_environment_never_enters_a_candidate(tmp_path, monkey
 
 
 def test_two_needed_lines_among_a_hundred_are_found_in_far_fewer_runs_than_lines():
-    program, planner, runs = parsed("".join(f"step_{n}()\n" for n in range(100))), Planner(), 0
+    program, planner, runs = parsed("".join(f"step_{n}()\n" for n in range(100))), Batcher(), 0
     planner.start(program, propose(Context(program, Hints())))
     while batch := planner.choose([]):
         candidate, runs = program.apply(changes_of(batch)), runs + 1

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from stored_runs import result, store
+from support import make_case
 
-from repro.model.case import Case
 from repro.model.evidence import Evidence
 from repro.model.findings import Findings, Workaround
 from repro.model.machine import Gpu, Identity
@@ -14,7 +14,8 @@ from repro.reports.junit import junit_xml
 from repro.reports.markdown import markdown_summary
 from repro.reports.privacy import Scrubber
 from repro.reports.upstream import upstream_report
-from repro.store.runs import Journal, create_run, read_run
+from repro.store.journal import Journal, create_run
+from repro.store.runs import read_run
 from repro.store.snapshot import snapshot_of
 from repro.workflows.nightly.comparison import compare
 
@@ -155,7 +156,7 @@ def test_removing_names_leaves_a_scripts_code_working():
 
 def test_an_upstream_report_has_the_control_and_what_the_searches_found(cli, tmp_path):
     results = tmp_path / "results"
-    spec = Case(
+    spec = make_case(
         name="a.py[x]",
         script="/data/people/alice/a.py",
         args=("--x",),

@@ -2,9 +2,10 @@ import random
 
 import pytest
 from stored_runs import FIRST_NIGHT, result
+from support import make_case
 
-from repro.model.case import Case
-from repro.store.snapshot import Snapshot, by_case, tally
+from repro.model.result import by_case
+from repro.store.snapshot import Snapshot, tally
 from repro.workflows.nightly.comparison import Kind, compare
 
 
@@ -62,7 +63,7 @@ def test_much_slower_is_for_information_and_ignores_noise(old, new, slower):
 
 
 def test_a_pass_at_a_reduced_size_does_not_fix_a_crash_at_the_reported_size():
-    small = result("a.py", spec=Case(name="a.py", reduced=True))
+    small = result("a.py", spec=make_case(name="a.py", reduced=True))
     assert verdicts(snapshot(runs("segfault")), snapshot([small])) == [(Kind.LOST_COVERAGE, True)]
 
 

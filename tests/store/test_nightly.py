@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 from stored_runs import result
+from support import make_case
 
-from repro.environments.choice import Target
-from repro.model.case import Case
 from repro.model.evidence import Evidence, KernelLog
-from repro.session import Runner
-from repro.store.runs import Journal, create_run, list_runs, read_run
+from repro.session import Session
+from repro.store.journal import Journal, create_run
+from repro.store.runs import list_runs, read_run
 
 CRASH = "import ctypes; ctypes.string_at(8)"
 NOTE_RUN = "import os; open('ran', 'a').write(os.path.basename(__file__) + '\\n')\n"
@@ -275,16 +275,17 @@ def test_kill_9_at_20_random_points_loses_no_finished_result_and_each_run_resume
         ({"evidence": Evidence(kernel_log=KernelLog(gpu_wedged=True))}, "wedged"),
     ],
 )
-def test_failures_after_lasting_harm_are_suspect_in_every_worker(engine, script, tmp_path, harm, said):
+def test_failures_after_lasting_harm_are_suspect_in_every_worker(script, tmp_path, harm, said):
     folder = create_run(tmp_path)
     fails, passes = (
-        Case(name=name, script=str(script(source, name)))
+        make_case(name=name, script=str(script(source, name)))
         for name, source in {"f.py": "1/0", "p.py": ""}.items()
     )
-    with Journal(folder) as one, Journal(folder) as other:
-        first, second = Runner(engine, one, Target()), Runner(engine, other, Target())
+    with Session() as first, Session() as second:
+        first.store_in(Journal(folder))
+        second.store_in(Journal(folder))
         assert not second.run(fails).suspect
-        assert not first.record(Case(name="culprit"), lambda: result("culprit", "hang", **harm)).suspect
+        assert not first.run(fails, review=lambda _: result("culprit", "hang", **harm)).suspect
         assert not first.run(passes).suspect
         for runner in (first, second):
             suspect = runner.run(fails).suspect

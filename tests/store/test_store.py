@@ -11,7 +11,9 @@ from stored_runs import result, store
 
 from repro.errors import ReproError
 from repro.store.baseline import read_baseline
-from repro.store.runs import FORMAT_VERSION, Journal, create_run, find_run, list_runs, read_run
+from repro.store.journal import Journal, create_run
+from repro.store.records import FORMAT_VERSION
+from repro.store.runs import find_run, list_runs, read_run
 from repro.store.snapshot import snapshot_of
 from repro.workflows.nightly.comparison import compare
 
@@ -93,7 +95,7 @@ def test_a_full_disk_is_named_and_leaves_earlier_results_readable(tmp_path):
 
 def test_a_case_that_is_still_running_is_not_incomplete(tmp_path):
     journal = Journal(create_run(tmp_path))
-    journal.begin("a.py")
+    journal.begin(result("a.py").spec)
     assert (read_run(journal.folder).live, outcomes(journal.folder)) == (True, [])
     journal.close(finished=False)
     assert (read_run(journal.folder).live, outcomes(journal.folder)) == (False, [("a.py", "incomplete")])

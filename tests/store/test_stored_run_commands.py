@@ -4,11 +4,12 @@ import shlex
 
 import pytest
 from stored_runs import result, store
+from support import make_case
 
-from repro.model.case import Case
 from repro.model.machine import Cpu, Gpu
 from repro.store.baseline import baseline_for, read_baseline
-from repro.store.runs import Journal, list_runs, read_info
+from repro.store.journal import Journal, read_info
+from repro.store.runs import list_runs
 
 
 @pytest.fixture
@@ -45,7 +46,13 @@ def test_two_machines_differ_in_their_hardware_and_never_in_their_names(cli, tmp
 
 
 def test_a_package_change_gives_the_bisect_command_for_a_break_and_for_a_fix(cli, results):
-    spec = Case(name="my case.py[ipex] -n 3", script="my case.py", variant="ipex", args=("--ipex", "-n", "3"))
+    spec = make_case(
+        name="my case.py[ipex] -n 3",
+        script="my case.py",
+        variant="ipex",
+        args=("--ipex", "-n", "3"),
+        given_args=("-n", "3"),
+    )
     store(results, result(spec.name, spec=spec), packages={"torch": "2.1.2", "sympy": "1.12"})
     store(results, result(spec.name, "segfault", spec=spec), packages={"torch": "2.6.0", "sympy": "1.13"})
     expected = "repro bisect 'my case.py' --variant ipex --good torch==2.1.2 --bad torch==2.6.0 -- -n 3"

@@ -3,17 +3,11 @@ import random
 
 import pytest
 
-from repro.errors import ReproError
+from repro.errors import NothingToStudy, ReproError
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.workflows.rate import (
-    NothingToStudy,
-    Rate,
-    chance_of_luck,
-    clean_runs_needed,
-    first_failure,
-    measure,
-)
+from repro.workflows.belief import Rate, chance_of_luck, passes_needed
+from repro.workflows.sampling import first_failure, measure
 
 PASSED = Result(case="a.py", outcome=Outcome.PASS, reason="")
 FAILED = Result(case="a.py", outcome=Outcome.ABORT, reason="", signature="abort")
@@ -32,11 +26,13 @@ def measured(results):
 
 def test_the_chance_of_luck_is_the_share_of_orders_in_which_no_failure_meets_the_setting():
     orders = list(itertools.combinations(range(11), 3))
-    assert chance_of_luck(3, 7, 4) == pytest.approx(sum(max(order) < 7 for order in orders) / len(orders))
+    assert chance_of_luck(Rate(3, 7), 4, wary=True) == pytest.approx(
+        sum(max(order) < 7 for order in orders) / len(orders)
+    )
 
 
 def test_a_rarer_failure_needs_more_clean_runs():
-    assert [clean_runs_needed(Rate([FAILED] * 5, runs), 0.001) for runs in (5, 10, 20)] == [8, 24, 54]
+    assert [passes_needed(Rate(5, runs), 0.001, wary=True) for runs in (5, 10, 20)] == [8, 24, 54]
 
 
 @pytest.mark.parametrize("chance", [0.3, 0.5, 0.8])
@@ -44,7 +40,7 @@ def test_a_setting_that_does_nothing_is_rarely_taken_for_a_cure(chance):
     results, cures = coin(chance, random.Random(2)), 0
     for _ in range(3000):
         try:
-            needed = clean_runs_needed(measured(results), 0.01)
+            needed = passes_needed(measured(results).rate, 0.01, wary=True)
         except NothingToStudy:
             continue
         cures += all(next(results) is PASSED for _ in range(needed))

@@ -2,12 +2,12 @@ import subprocess
 import sys
 
 import pytest
+from support import make_case
 
 from repro.errors import ReproError
-from repro.model.case import Case
 from repro.model.evidence import Library
 from repro.model.machine import Cpu
-from repro.workflows.sweep.imports import import_orders
+from repro.workflows.sweep.import_orders import import_orders
 from repro.workflows.sweep.settings import read_settings
 from repro.workflows.sweep.trials import make_trials
 
@@ -19,9 +19,13 @@ AMX = (*AVX512, "avx512_vnni", "avx512_bf16", "amx_tile")
 
 
 def tried(variable, libraries=(), flags=AVX2, env=None, model="any"):
-    case = Case(name="true", command="true", env=env or {})
+    case = make_case(name="true", command="true", env=env or {})
     trials = make_trials(read_settings(), case, libraries, Cpu(model=model, flags=flags, cores=2), None)
-    return [t.case.env[variable] for t in trials if t.case.env.get(variable, 0) != case.env.get(variable, 0)]
+    return [
+        t.case.workload.env[variable]
+        for t in trials
+        if t.case.workload.env.get(variable, 0) != case.workload.env.get(variable, 0)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,10 +87,10 @@ def test_imports_are_reordered_in_a_folder_whose_name_the_scripts_encoding_lacks
     script("", "模型/second.py")
     path = tmp_path / "模型/case.py"
     path.write_bytes("# coding: latin-1\nimport first, second\nassert 'é' == '\\xe9'\n".encode("latin-1"))
-    [(_, copy, _)] = import_orders(Case(name="case.py", script=str(path)), tmp_path)
+    [(_, copy, _)] = import_orders(path, tmp_path)
     subprocess.run([sys.executable, copy], check=True)
 
 
 def test_a_script_too_deep_to_copy_has_no_import_orders(tmp_path, script):
     path = script(f"import first, second\nx = {'+'.join('a' * 900)}\n")
-    assert not list(import_orders(Case(name="case.py", script=str(path)), tmp_path))
+    assert not list(import_orders(path, tmp_path))

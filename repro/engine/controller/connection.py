@@ -11,26 +11,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Request, WarmUp
-from repro.engine.supervisor.spawn import new_notes
+from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Request
 from repro.engine.verdict.observation import Observation
+from repro.engine.worker._repro_notes import new_notes
 from repro.model.evidence import Process
+from repro.observer import OutputListener
 
-OutputListener = Callable[[int, bytes], None]
 BacktraceListener = Callable[[list[Process]], None]
 
 _START = "import sys; sys.path[:] = sys.argv[1:-3]; from repro.engine.supervisor.main import main; main()"
-_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+_open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 def request_backtraces(listener: BacktraceListener) -> None:
     """Have every running case's backtraces handed to `listener`. Safe in a signal handler."""
-    for link in list(_links):
-        link.listener = listener
-        link.process.send_signal(signal.SIGUSR1)
+    for connection in list(_open):
+        connection.listener = listener
+        connection.process.send_signal(signal.SIGUSR1)
 
 
-class Link:
+class Connection:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         self.notes = new_notes()
@@ -62,9 +62,9 @@ class Link:
         self.busy = False
         self._provisional: Observation | None = None
         self._finished: Observation | None = None
-        _links.add(self)
+        _open.add(self)
 
-    def send(self, request: Request | WarmUp) -> None:
+    def send(self, request: Request) -> None:
         self._provisional = None
         self.channel.send(request, wait=True)
         self.busy = True
@@ -113,10 +113,10 @@ class Link:
     def forget(self) -> None:
         """In a forked child: the supervisor must see the connection close when the controller dies."""
         self.channel.connection.close()
-        _links.clear()
+        _open.clear()
 
     def close(self) -> None:
-        _links.discard(self)
+        _open.discard(self)
         self.channel.connection.close()
         os.close(self.notes)
         os.close(self.gate)

@@ -1,4 +1,4 @@
-"""Runs a function in a child forked from the controller, under the same supervisor as a script."""
+"""Forks the controller to run a function, under the same supervisor as a script."""
 
 import faulthandler
 import os
@@ -7,55 +7,43 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
-
-from msgspec.structs import replace
+from typing import NamedTuple, NoReturn
 
 from repro.engine.channel import Request
-from repro.engine.controller.connection import Link
-from repro.engine.controller.engine import Engine, may_trace, needs_self_report
-from repro.engine.controller.requirements import versions_under_test
-from repro.engine.verdict.classify import classify
-from repro.engine.verdict.observation import Observation
-from repro.engine.verdict.result import build_result
+from repro.engine.controller.connection import Connection
+from repro.engine.controller.request import may_trace, needs_self_report
 from repro.engine.worker import _repro_self_report
 from repro.engine.worker._repro_notes import Notes
 from repro.machine import linux
-from repro.model.case import Case
-from repro.model.result import Result
+from repro.model.limits import Limits
 
 READY_SECONDS = 2
 
 
-class FunctionRunner:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+class Function(NamedTuple):
+    file: str
+    call: Callable[[Notes], int]
+    """Returns an exit status."""
+    read_output: Callable[[], tuple[str, str]]
+    """The child keeps our streams. This reads back what it wrote to them."""
+
+
+class Forker:
+    def __init__(self) -> None:
         self._trace = may_trace(dict(os.environ))
         self._self_report = needs_self_report(sys.prefix)
         self._yama = os.path.exists("/proc/sys/kernel/yama/ptrace_scope")
         self._dying: set[int] = set()
 
-    def run(
-        self, case: Case, function: Callable[[Notes], int], read_output: Callable[[], tuple[str, str]]
-    ) -> Result:
-        """`function` returns an exit status. It keeps our streams; `read_output` reads them back."""
-        link, environment = self._engine.link(), self._engine.environment()
-        versions = versions_under_test(case, environment)
-
-        def finish(seen: Observation) -> Result:
-            verdict = classify(seen)
-            if verdict.outcome.failed:
-                seen.stdout_tail, seen.stderr_tail = read_output()
-                seen.output = seen.stdout_tail + seen.stderr_tail
-            return replace(build_result(case, seen, verdict, versions), python=environment.python)
-
+    def fork(self, function: Function, limits: Limits, connection: Connection) -> Request:
+        """The child waits at the gate until the supervisor has this request."""
         # Under Yama the child must name its tracer before we hand it over. It closes this pipe once it has.
         ready, child_end = os.pipe()
         sys.stdout.flush()
         sys.stderr.flush()
         pid = os.fork()
         if pid == 0:
-            _be_child(link, (ready, child_end), case, function)
+            _be_child(connection, (ready, child_end), function)
         os.close(child_end)
         if self._yama:
             poller = select.poll()
@@ -64,9 +52,8 @@ class FunctionRunner:
         os.close(ready)
         self._reap()
         self._dying.add(pid)
-        request = Request(kind="function", pid=pid, timeout=case.timeout, stall=case.stall, trace=self._trace)
-        request.self_report = self._self_report or not str(case.script).isascii()
-        return self._engine.supervise(request, finish)
+        self_report = self._self_report or not function.file.isascii()
+        return Request(kind="function", pid=pid, limits=limits, trace=self._trace, self_report=self_report)
 
     def _reap(self) -> None:
         for pid in list(self._dying):
@@ -85,24 +72,24 @@ def _kill_descendants() -> None:
             process.kill()
 
 
-def _be_child(link: Link, ready: tuple[int, int], case: Case, function: Callable[[Notes], int]) -> NoReturn:
+def _be_child(connection: Connection, ready: tuple[int, int], function: Function) -> NoReturn:
     status = 1
     try:
-        link.forget()
+        connection.forget()
         os.setsid()
         # Its dump would land in the middle of the controller's display.
         faulthandler.disable()
-        linux.prctl(linux.PR_SET_PTRACER, link.process.pid)
+        linux.prctl(linux.PR_SET_PTRACER, connection.process.pid)
         for descriptor in ready:
             os.close(descriptor)
-        if answer := os.read(link.gate, 4096):
+        if answer := os.read(connection.gate, 4096):
             if report_folder := os.fsdecode(answer.strip()):
                 linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
                 _repro_self_report.install(report_folder)
-            notes = Notes(link.notes)
+            notes = Notes(connection.notes)
             notes.read()
-            notes.write("started", os.getpid(), case.script)
-            status = function(notes)
+            notes.write("started", os.getpid(), function.file)
+            status = function.call(notes)
             notes.write("exited", status, "", [])
             notes.write("finalizing")
             if report_folder:

@@ -5,48 +5,50 @@ is a forked failure, and its confirmation runs alone.
 """
 
 import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
-from repro.engine.channel import Request, WarmUp
-from repro.engine.controller.connection import Link
+from repro.engine.channel import Request
+from repro.engine.controller.connection import Connection
+from repro.engine.controller.request import request_for
+from repro.errors import ReproError
+from repro.model.case import Case
 
-# It takes a second supervisor with its own fork server, which only a series of cases repays.
-SERIES, FEWEST_LEFT = 8, 12
+SHORTEST_SERIES = 12
+"""It takes a second supervisor with its own fork server, which fewer cases do not repay."""
+
+
+class Upcoming(NamedTuple):
+    cases: Iterable[Case]
+    """Those that follow in the same environment. The first is sure to be next."""
+    announce: Callable[[Case], None]
 
 
 class Lookahead:
     def __init__(self) -> None:
-        self._spare: Link | None = None
+        self._spare: Connection | None = None
         self._started: Request | None = None
         self._series: tuple[object, ...] = ()
-        self._length = 0
 
-    def count(self, request: Request, forked: bool) -> None:
-        series = series_of(request) if forked and request.preload else ()
-        self._series, self._length = series, self._length + 1 if series == self._series else 1
+    def start_next(self, exiting: Request, upcoming: Upcoming) -> None:
+        series, found = _series(exiting), []
+        needed = 1 if series == self._series else SHORTEST_SERIES
+        # A fault of a later case is reported when its turn comes.
+        with suppress(ReproError):
+            for case in upcoming.cases if len(os.sched_getaffinity(0)) > 1 else ():
+                found.append((case, request_for(case.workload, case.limits, exiting.program, fork=True)))
+                if _series(found[-1][1]) != series or case.description.device not in (None, "cpu"):
+                    return
+                if len(found) == needed:
+                    upcoming.announce(found[0][0])
+                    self._spare = self._spare or Connection()
+                    self._series, self._started = series, found[0][1]
+                    self._spare.send(self._started)
+                    return
 
-    def is_worthwhile(self, request: Request, left: int) -> bool:
-        in_series = self._length >= SERIES and series_of(request) == self._series
-        return (
-            in_series
-            and (left >= FEWEST_LEFT or self._spare is not None)
-            and len(os.sched_getaffinity(0)) > 1
-        )
-
-    def warm_up(self, requests: list[Request]) -> None:
-        """A series that is known from the start need not prove itself first."""
-        self._series, self._length = series_of(requests[0]), SERIES
-        if self.is_worthwhile(requests[0], len(requests) - 1):
-            self._spare = self._spare or Link()
-            self._spare.send(WarmUp(requests[:1]))
-            self._spare.receive()
-
-    def start(self, request: Request) -> None:
-        self._spare = self._spare or Link()
-        self._spare.send(request)
-        self._started = request
-
-    def claim(self, request: Request, idle: Link) -> Link | None:
-        """The link on which this request is already running, in exchange for an idle one."""
+    def claim(self, request: Request, idle: Connection) -> Connection | None:
+        """The connection on which this request is already running, in exchange for an idle one."""
         if self._spare is None or self._started is None:
             return None
         if request == self._started:
@@ -64,5 +66,5 @@ class Lookahead:
         self._spare = self._started = None
 
 
-def series_of(request: Request) -> tuple[object, ...]:
+def _series(request: Request) -> tuple[object, ...]:
     return request.program, request.preload, request.env, request.cwd, os.path.dirname(request.script)

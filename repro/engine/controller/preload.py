@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from pathlib import Path
 
 SAFE_TO_PRELOAD = {"numpy", "torch", "torchvision", "intel_extension_for_pytorch"}
 # These load a system library or act when imported, so their place in the order can matter.
@@ -13,7 +14,7 @@ _ACTIVE = {"ssl", "sqlite3", "tkinter", "turtle", "curses", "readline", "dbm", "
 INERT = sys.stdlib_module_names - _ACTIVE
 
 
-def preloadable(source: str, args: Sequence[str], user_folders: Sequence[str]) -> tuple[str, ...]:
+def preloadable(source: str, args: Sequence[str], user_folders: Sequence[Path]) -> tuple[str, ...]:
     """The heavy modules among the leading imports, each after its parents."""
     try:
         with warnings.catch_warnings():

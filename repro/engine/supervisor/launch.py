@@ -2,16 +2,15 @@
 
 import fcntl
 import os
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from repro.engine.channel import Request
 from repro.engine.supervisor.servers import Servers, Waiter
-from repro.engine.supervisor.spawn import Ends, forbid_core_file, new_notes, spawn, write_job
-from repro.engine.supervisor.tree import Tree
-from repro.engine.worker._repro_notes import Notes
+from repro.engine.supervisor.spawn import Ends, spawn, write_job
+from repro.engine.worker._repro_notes import Notes, new_notes
 from repro.machine import procfs
+from repro.machine.linux import forbid_core_file
 
 
 class FunctionEnds(NamedTuple):
@@ -24,7 +23,7 @@ class FunctionEnds(NamedTuple):
 class Launch(ExitStack):
     def __init__(self, request: Request, servers: Servers, shared: FunctionEnds, wait: Waiter) -> None:
         super().__init__()
-        self._request = request
+        self.request = request
         self._servers = servers
         self._server = None if request.preload is None else servers.find(request, wait)
         self.pipes: dict[int, int] = {}
@@ -37,6 +36,8 @@ class Launch(ExitStack):
         else:
             self.pid = self._start()
         self.callback(self.notes.close)
+        self.servers = {server.pid for server in servers.running}
+        """Children of ours that are no part of the case."""
         self.forked = request.kind == "function" or self._server is not None
 
     def _start(self) -> int:
@@ -50,7 +51,7 @@ class Launch(ExitStack):
         elif self._server:
             self._servers.drop(self._server)
             self._server = None
-        pid = pid or spawn(self._request, ends)
+        pid = pid or spawn(self.request, ends)
         for descriptor in ends:
             os.close(descriptor)
         return pid
@@ -64,14 +65,11 @@ class Launch(ExitStack):
         self.pipes[ours] = descriptor
         return theirs
 
-    def release(self, clock: Callable[[], float]) -> Tree:
-        outsiders = [server.pid for server in self._servers.running]
-        tree = Tree(self.pid, self._request, clock=clock, outsiders=outsiders)
-        folder = tree.reports.folder if tree.reports else ""
-        write_job(self.notes, self._request, folder)
+    def release(self, report_folder: str) -> None:
+        """Lets the process start. With a folder, it writes its own backtraces there."""
+        write_job(self.notes, self.request, report_folder)
         with suppress(BrokenPipeError):
-            os.write(self._gate, os.fsencode(folder) + b"\n")
-        return tree
+            os.write(self._gate, os.fsencode(report_folder) + b"\n")
 
     def reported_status(self) -> int | None:
         """Without ptrace, only a parent learns a status. This gets it for a root that is not our child."""

@@ -7,12 +7,11 @@ import socket
 import sys
 import time
 
-from repro.engine.channel import Channel, Request, WarmUp
+from repro.engine.channel import Channel, Request
 from repro.engine.supervisor.launch import FunctionEnds, Launch
-from repro.engine.supervisor.monitor import Controller, Watch
+from repro.engine.supervisor.monitor import Monitor
 from repro.engine.supervisor.servers import Servers
 from repro.engine.supervisor.tracer import Tracer
-from repro.engine.verdict.observation import Observation
 from repro.machine import linux
 
 
@@ -31,11 +30,7 @@ class Supervisor:
     def serve(self) -> None:
         try:
             while not self._channel.closed:
-                request = self._channel.take()
-                if isinstance(request, WarmUp):
-                    self._servers.warm_up(request.requests, self._wait)
-                    self._channel.send(Observation(), wait=True)
-                elif request:
+                if request := self._channel.take():
                     self._run(request)
                 else:
                     self._wait(self._channel.connection.fileno(), 3600)
@@ -47,7 +42,7 @@ class Supervisor:
         with Launch(request, self._servers, self._shared, self._wait) as launch:
             if self._terminated:
                 os.kill(os.getpid(), signal.SIGTERM)
-            seen = Watch(request, launch, Controller(self._channel, self._signals)).run()
+            seen = Monitor(launch, self._channel, self._signals).run()
         self._terminated = False
         self._channel.send(seen, wait=True)
 

@@ -1,14 +1,21 @@
 """Reads the worker's notes into an observation."""
 
-from typing import Any
-
 from repro.engine.verdict.observation import Ending, Observation
+from repro.engine.worker._repro_notes import Notes
 from repro.evidence.frames import python_frame, tidy
 from repro.model.evidence import Raised
 
 
-def apply_notes(seen: Observation, records: list[Any]) -> None:
-    for record in records:
+def has_started(notes: Notes, pid: int) -> bool:
+    return any(record[:2] == ("started", pid) for record in notes.read())
+
+
+def has_ended(notes: Notes) -> bool:
+    return any(record[0] in ("exited", "raised") for record in notes.read())
+
+
+def apply_notes(seen: Observation, notes: Notes) -> None:
+    for record in notes.read():
         match record:
             case "started", _, script:
                 seen.script = script

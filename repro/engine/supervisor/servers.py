@@ -13,15 +13,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from repro.engine.channel import Channel, Request
-from repro.engine.supervisor.spawn import Ends, new_notes, spawn, write_job
-from repro.engine.worker._repro_notes import Notes
+from repro.engine.supervisor.spawn import Ends, spawn, write_job
+from repro.engine.worker._repro_notes import Notes, new_notes
 from repro.evidence.deadlock import DeadlockProof
 from repro.machine import procfs
-from repro.machine.capacity import available_memory
+from repro.machine.cpu import available_memory
 
 MOST_SERVERS = 8
 MEMORY_SHARE = 0.25
-LARGE_SERVER = 1 << 30
 LONGEST_START = 120.0
 LOOK_SECONDS = 0.15
 NO_ANSWER = ("refused", -1)
@@ -42,7 +41,7 @@ def imports_match(steps: Steps, wanted: Sequence[str]) -> bool:
 
 def _setting(request: Request) -> tuple[object, ...]:
     folder = os.path.dirname(os.path.realpath(os.path.join(request.cwd, request.script)))
-    return request.program, request.cwd, folder, request.env, request.limits
+    return request.program, request.cwd, folder, request.env, request.limits.resources
 
 
 class Server:
@@ -135,23 +134,17 @@ class Servers:
                 self.running.append(server)
                 return server
         self._make_room()
-        self._admit(Server(request), request, wait)
-        return self.find(request, wait)
-
-    def warm_up(self, requests: Sequence[Request], wait: Waiter) -> None:
-        """Starts their servers side by side, as far as the memory allows."""
-        affordable = int(MEMORY_SHARE * available_memory() / LARGE_SERVER)
-        for server, request in [(Server(request), request) for request in requests[:affordable]]:
-            self._admit(server, request, wait)
-
-    def _admit(self, server: Server, request: Request, wait: Waiter) -> None:
-        answer, detail = server.await_imports(wait, min(request.timeout or LONGEST_START, LONGEST_START))
+        server = Server(request)
+        answer, detail = server.await_imports(
+            wait, min(request.limits.timeout or LONGEST_START, LONGEST_START)
+        )
         if answer == "ready":
             server.steps = [(name, frozenset(loaded)) for name, loaded in detail]
             self.running.append(server)
         else:
             server.stop()
-            self._refused = [*self._refused[-100:], (server.setting, request.preload or (), detail)]
+            self._refused = [*self._refused[-100:], (server.setting, wanted, detail)]
+        return self.find(request, wait)
 
     def drop(self, server: Server) -> None:
         self.running.remove(server)

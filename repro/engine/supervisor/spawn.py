@@ -4,13 +4,11 @@ import os
 import resource
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from repro.engine.channel import Request
-from repro.engine.worker._repro_notes import SIZE, Notes
+from repro.engine.worker._repro_notes import Notes
 from repro.machine import linux
 
 WORKER = Path(__file__).parents[1] / "worker"
@@ -25,27 +23,9 @@ class Ends(NamedTuple):
     err: int
 
 
-def new_notes() -> int:
-    descriptor = os.memfd_create("repro-notes")
-    os.ftruncate(descriptor, SIZE)
-    return descriptor
-
-
 def write_job(notes: Notes, request: Request, reports: str = "", **extra: Any) -> None:
-    job = {"script": request.script, "args": request.args, "writable": request.writable}
+    job = {"script": request.script, "args": request.args, "writable": request.limits.writable}
     notes.write("job", job | {"reports": reports} | extra)
-
-
-@cache
-def _cores_are_piped() -> bool:
-    return Path("/proc/sys/kernel/core_pattern").read_bytes().startswith(b"|")
-
-
-def forbid_core_file(pid: int) -> None:
-    """A core_pattern that pipes ignores a limit of 0, but stops at 1."""
-    with suppress(OSError):
-        hard = resource.prlimit(pid, resource.RLIMIT_CORE)[1]
-        resource.prlimit(pid, resource.RLIMIT_CORE, (int(_cores_are_piped() and hard != 0), hard))
 
 
 def spawn(request: Request, ends: Ends, keep: Sequence[int] = ()) -> int:
@@ -66,8 +46,8 @@ def _become(request: Request, ends: Ends, keep: Sequence[int]) -> NoReturn:
     os.dup2(ends.out, 1)
     os.dup2(ends.err, 2)
     os.chdir(request.cwd)
-    forbid_core_file(0)
-    for name, soft in request.limits.items():
+    linux.forbid_core_file(0)
+    for name, soft in request.limits.resources.items():
         kind = getattr(resource, f"RLIMIT_{name.upper()}")
         resource.setrlimit(kind, (soft, resource.getrlimit(kind)[1]))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -84,14 +84,6 @@ class Tracer:
             time.sleep(0.0005)
             self._collect()
 
-    def hold_again(self, tid: int, status: int) -> None:
-        """Replace a held thread's stop, after someone else has moved it on to another."""
-        self._queue = deque(entry for entry in self._queue if entry[0] != tid)
-        self._queue.append((tid, status))
-
-    def is_merely_frozen(self, tid: int) -> bool:
-        return (tid, linux.EVENT_STOP << 16 | signal.SIGTRAP << 8 | 0x7F) in self._queue
-
     def _collect(self) -> None:
         while True:
             try:

@@ -5,10 +5,13 @@ import signal
 from typing import NamedTuple
 
 from repro.engine.verdict.observation import Death, Observation
+from repro.model.cause import Cause
 from repro.model.evidence import Raised
 from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
 
 SKIP_STATUS = 77
+NO_CONTAINER_STATUS = 125
+"""How docker and podman say that the container did not start."""
 # A case whose pause is this many times its longest earlier one, and at least this long, has stopped.
 PAUSE_FACTOR, SHORTEST_HANG = 3, 2.0
 # Deaths this close together are one event, and so are a death and the failure after it.
@@ -21,12 +24,13 @@ _ABOUT_A_CHILD = re.compile(
 _VAGUE = re.compile(
     r"(Assertion|Runtime|EOF|OS|BrokenPipe|Connection\w*|Timeout|\w*Process|Dist\w*)Error|Exception|Empty|SystemExit"
 )
+_NO_PROGRAM = re.compile(r"(not found|Permission denied)$|^(?!.*shared object).*No such file")
 _UNCONDITIONAL = re.compile(r"raise\b|assert (False|0)\b|(sys\.)?exit\(\W*\w*[\d\"']\)")
 
 
 class Verdict(NamedTuple):
     outcome: Outcome
-    reason: str
+    cause: Cause
     culprit: int | None = None
     """The process whose death decided it."""
 
@@ -38,80 +42,84 @@ def classify(seen: Observation) -> Verdict:
         same = (child for child in _last_burst(seen.child_deaths) if child.signal == death.signal)
         first = next(same, death) if seen.kind == "command" and death.signal in CRASH_BY_SIGNAL else death
         return _by_signal(seen, first)
-    own = _stopped(seen) if death is None else _exited(seen, death)
+    own = _stopped(seen) if death is None else _exited(seen, death.status)
     if own.outcome is not Outcome.INCOMPLETE and (child := _child_to_blame(seen, own.outcome)):
-        verdict = _by_signal(seen, child)
-        return (
-            verdict._replace(reason=f"{verdict.reason}; then: {own.reason}")
-            if own.outcome.failed
-            else verdict
-        )
+        return _by_signal(seen, child, own.cause if own.outcome.failed else None)
     return own
 
 
-def _by_signal(seen: Observation, death: Death) -> Verdict:
-    who = "" if death.pid == seen.pid else f"{death.label} (pid {death.pid}) "
-    if death.signal in CRASH_BY_SIGNAL:
-        others = sum(other.signal != "" for other in seen.child_deaths if other.at > death.at)
-        first = "first, " if who and others else ""
-        return Verdict(CRASH_BY_SIGNAL[death.signal], f"{who}died {first}of {death.signal}", death.pid)
-    by = "the out-of-memory killer" if seen.out_of_memory and death.signal == "SIGKILL" else death.signal
-    return Verdict(Outcome.KILLED, f"{who}{'was ' * bool(who)}killed by {by}", death.pid)
+def _by_signal(seen: Observation, death: Death, then: Cause | None = None) -> Verdict:
+    child = "" if death.pid == seen.pid else f"{death.label} (pid {death.pid})"
+    cause = Cause(
+        "out_of_memory" if seen.out_of_memory and death.signal == "SIGKILL" else "signal",
+        signal=death.signal,
+        child=child,
+        first=bool(child) and any(other.signal and other.at > death.at for other in seen.child_deaths),
+        then=then,
+    )
+    return Verdict(CRASH_BY_SIGNAL.get(death.signal, Outcome.KILLED), cause, death.pid)
 
 
 def _stopped(seen: Observation) -> Verdict:
     silent = seen.seconds - seen.last_progress
     match seen.stop:
         case "deadlock":
-            return Verdict(Outcome.HANG, "proven deadlock: every thread waits on the others")
+            return Verdict(Outcome.HANG, Cause("deadlock"))
         case "interrupted":
-            return Verdict(Outcome.INCOMPLETE, "the harness was interrupted while it ran")
+            return Verdict(Outcome.INCOMPLETE, Cause("interrupted"))
         case "harness" | None:
-            return Verdict(Outcome.INCOMPLETE, "the harness went down while it ran")
+            return Verdict(Outcome.INCOMPLETE, Cause("harness_down"))
     stuck = silent >= min(seen.limit / 2, max(PAUSE_FACTOR * seen.longest_pause, SHORTEST_HANG))
     if seen.stop == "stall" or stuck:
-        return Verdict(Outcome.HANG, f"suspected: no progress for {silent:.1f} s")
-    return Verdict(Outcome.TIMEOUT, f"still making progress at the limit of {seen.limit:g} s")
+        return Verdict(Outcome.HANG, Cause("no_progress", seconds=round(silent, 1)))
+    return Verdict(Outcome.TIMEOUT, Cause("time_limit", seconds=seen.limit))
 
 
-def _exited(seen: Observation, death: Death) -> Verdict:
-    ending, status = seen.ending, death.status
+def _exited(seen: Observation, status: int) -> Verdict:
+    ending = seen.ending
     if seen.kind == "command":
         return _command_exited(seen, status)
     if ending is None:
-        when = "before its end" if seen.script else f"before it started: {_last_line(seen.stderr_tail)}"
-        return Verdict(Outcome.EARLY_EXIT, f"the process exited with status {status} {when}")
-    if ending.raised and ending.raised.type != "SystemExit":
-        return Verdict(Outcome.ERROR, describe_raised(ending.raised))
+        said = "" if seen.script else _last_line(seen.stderr_tail)
+        cause = Cause("ended_early", status=status, message=said, started=bool(seen.script))
+        return Verdict(Outcome.EARLY_EXIT, cause)
+    raised = ending.raised
+    if raised and raised.type != "SystemExit":
+        cause = Cause("exception", exception=raised.type, message=_first_line(raised.message))
+        return Verdict(Outcome.ERROR, cause)
     if ending.code == SKIP_STATUS == status:
         return _skip(seen)
-    if ending.raised and ending.code != SKIP_STATUS:
-        said = "" if ending.raised.message == str(ending.code) else f": {_first_line(ending.raised.message)}"
-        return Verdict(Outcome.ERROR, f"exited with status {ending.code}{said}")
+    if raised and ending.code != SKIP_STATUS:
+        said = "" if raised.message == str(ending.code) else _first_line(raised.message)
+        return Verdict(Outcome.ERROR, Cause("exit_status", status=ending.code, message=said))
     if not seen.finalized:
-        return Verdict(Outcome.EARLY_EXIT, f"a thread or exit handler ended the process with status {status}")
+        return Verdict(Outcome.EARLY_EXIT, Cause("ended_in_exit", status=status))
     if status or ending.code:
-        return Verdict(Outcome.ERROR, f"ran to its end, but the interpreter exited with status {status}")
-    return Verdict(Outcome.PASS, "ran to its end")
+        return Verdict(Outcome.ERROR, Cause("failed_in_exit", status=status))
+    return Verdict(Outcome.PASS, Cause("finished"))
 
 
 def _command_exited(seen: Observation, status: int) -> Verdict:
     if status == 0:
-        return Verdict(Outcome.PASS, "exited with status 0")
+        return Verdict(Outcome.PASS, Cause("exit_status", status=0))
     if status == SKIP_STATUS:
         return _skip(seen)
     # Without ptrace, the shell's word is all that we have on its children.
     for name, outcome in CRASH_BY_SIGNAL.items():
         if not seen.traced and status == 128 + signal.Signals[name]:
-            return Verdict(outcome, f"the shell reports {name}")
+            return Verdict(outcome, Cause("shell_report", signal=name))
+    # All that a command shows of an exception, or of a program that is not there, is its last words.
     said = _last_line(seen.stderr_tail)
-    return Verdict(Outcome.ERROR, f"exited with status {status}" + (said and f": {said}"))
+    name = said.partition(": ")[0]
+    exception = name if name.endswith(("Error", "Exception")) else ""
+    missing = status == NO_CONTAINER_STATUS or (status in (126, 127) and _NO_PROGRAM.search(said))
+    cause = Cause("exit_status", status=status, exception=exception, message=said, started=not missing)
+    return Verdict(Outcome.ERROR, cause)
 
 
 def _skip(seen: Observation) -> Verdict:
-    return Verdict(
-        Outcome.SKIP, _last_line(seen.stdout_tail) or _last_line(seen.stderr_tail) or "no reason given"
-    )
+    said = _last_line(seen.stdout_tail) or _last_line(seen.stderr_tail)
+    return Verdict(Outcome.SKIP, Cause("skipped", message=said))
 
 
 def _child_to_blame(seen: Observation, own: Outcome) -> Death | None:
@@ -166,11 +174,6 @@ def _may_follow_from_a_child(raised: Raised) -> bool:
     frames = raised.frames
     unconditional = frames and _UNCONDITIONAL.match(frames[0].text)
     return bool(_VAGUE.fullmatch(raised.type)) and not unconditional
-
-
-def describe_raised(raised: Raised) -> str:
-    message = _first_line(raised.message)
-    return f"{raised.type}: {message}" if message else raised.type
 
 
 def _first_line(text: str) -> str:

@@ -16,7 +16,7 @@ from repro.model.result import Result
 USER_FILE = "repro-known-issues.toml"
 
 
-class Entry(Struct, rename="kebab", forbid_unknown_fields=True):
+class Issue(Struct, rename="kebab", forbid_unknown_fields=True):
     """Every condition that is given must hold. All but `outcomes` are regular expressions."""
 
     title: str
@@ -31,14 +31,14 @@ class Entry(Struct, rename="kebab", forbid_unknown_fields=True):
     versions: str = ""
 
 
-class _File(Struct, forbid_unknown_fields=True):
-    issue: list[Entry] = []
+class _IssueFile(Struct, forbid_unknown_fields=True):
+    issue: list[Issue] = []
 
 
 @cache
-def _load(path: Path) -> list[Entry]:
+def _load(path: Path) -> list[Issue]:
     try:
-        entries = msgspec.toml.decode(path.read_text("utf-8-sig"), type=_File).issue
+        entries = msgspec.toml.decode(path.read_text("utf-8-sig"), type=_IssueFile).issue
         for entry in entries:
             for pattern in (entry.signature, entry.frames, entry.text, entry.libraries, entry.versions):
                 re.compile(pattern)
@@ -47,7 +47,7 @@ def _load(path: Path) -> list[Entry]:
     return entries
 
 
-def user_entries() -> list[Entry]:
+def user_entries() -> list[Issue]:
     named = [Path(path) for path in os.environ.get("REPRO_KNOWN_ISSUES", "").split(os.pathsep) if path]
     local = [Path(USER_FILE)] if os.path.exists(USER_FILE) else []
     return [entry for path in (*named, *local) for entry in _load(path.absolute())]

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from repro.model.evidence import KernelLog, Library, Process, Raised
 
-Kind = Literal["script", "command", "function"]
+Start = Literal["script", "command", "function"]
 Stop = Literal["deadlock", "timeout", "stall", "interrupted", "harness"]
 
 
@@ -32,7 +32,7 @@ class Ending(Struct, kw_only=True):
 
 
 class Observation(Struct, kw_only=True):
-    kind: Kind = "script"
+    kind: Start = "script"
     """A script that replaces itself through `exec` becomes a command."""
     script: str = ""
     """As its frames name it. Empty if the worker never reached it."""

@@ -2,15 +2,20 @@
 
 import re
 
+from msgspec.structs import replace
+
 from repro.engine.verdict.classify import Verdict
 from repro.engine.verdict.known_issues import known_issues
 from repro.engine.verdict.observation import Observation
+from repro.engine.verdict.reason import reason
 from repro.engine.verdict.signature import signature
+from repro.engine.verdict.symptoms import symptoms
 from repro.evidence.backtrace import FINALIZE
 from repro.evidence.frames import IMPORT_MACHINERY, group_alike
 from repro.evidence.libraries import clashes
 from repro.evidence.symbols import is_system
 from repro.model.case import Case
+from repro.model.cause import Cause
 from repro.model.evidence import Evidence, Frame, Process, Thread
 from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
 from repro.model.result import Phase, Result
@@ -28,7 +33,8 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
     result = Result(
         case=case.name,
         outcome=outcome,
-        reason=verdict.reason,
+        reason=reason(verdict.cause),
+        cause=verdict.cause,
         phase="exit" if outcome is Outcome.PASS else "run",
         seconds=round(seen.seconds, 3),
         mode="fork" if seen.forked else "fresh",
@@ -48,9 +54,23 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
     return result
 
 
+def unrun(case: Case, outcome: Outcome, cause: Cause) -> Result:
+    """For a case that was not run, or whose run does not count."""
+    return Result(case=case.name, outcome=outcome, reason=reason(cause), cause=cause, spec=case)
+
+
+def settle(forked: Result, fresh: Result) -> Result:
+    """The fresh run decides, except that a crash is never dropped."""
+    if forked.outcome is fresh.outcome or forked.signature == fresh.signature:
+        return fresh
+    kept, other = (forked, fresh) if forked.outcome.crashed and not fresh.outcome.crashed else (fresh, forked)
+    warning = f"the runs disagree: {forked.outcome} when forked, {fresh.outcome} in a fresh interpreter"
+    return replace(kept, other_run=other, warnings=[*kept.warnings, warning])
+
+
 def _add_evidence(result: Result, seen: Observation, culprit: int | None) -> None:
     evidence = result.evidence
-    evidence.processes = ranked(seen.processes, seen.script, culprit)
+    evidence.processes = _ranked(seen.processes, seen.script, culprit)
     evidence.raised = seen.ending.raised if seen.ending else None
     stopped = seen.death is None
     evidence.last_words = "\n".join(
@@ -69,6 +89,7 @@ def _add_evidence(result: Result, seen: Observation, culprit: int | None) -> Non
     if own and not (at_exit and own[0] is backtraces[-1]):
         result.line, result.line_text = own[1].line, own[1].text.strip()
     result.signature = signature(result, seen.script)
+    result.symptoms = symptoms(result, seen)
     evidence.known_issues = known_issues(result)
 
 
@@ -94,7 +115,7 @@ def _phase(frames: list[Frame], script: str) -> Phase:
     return "run"
 
 
-def ranked(processes: list[Process], script: str = "", culprit: int | None = None) -> list[Process]:
+def _ranked(processes: list[Process], script: str, culprit: int | None) -> list[Process]:
     """The most telling process first, and in each the most telling thread."""
     for process in processes:
         threads = sorted(
@@ -115,15 +136,15 @@ def _rank(thread: Thread, script: str) -> tuple[bool, ...]:
     """Low for a thread that faulted, or that is stuck in a library on the script's behalf."""
     python = [frame for frame in thread.frames if frame.kind == "python"]
     innermost = next((frame for frame in thread.frames if not is_system(frame)), None)
-    joining = "child process" in thread.waits_on or any(
+    joining = thread.wait == "child" or any(
         frame.function in ("join", "_shutdown") and is_system(frame) for frame in python
     )
     return (
         not thread.faulted,
-        not python and thread.waits_on != "spinning",
+        not python and thread.wait != "spinning",
         joining,
         not any(frame.file == script for frame in python),
-        thread.waits_on == "blocked on the GIL",
+        thread.wait == "gil",
         innermost is None or innermost.kind != "native",
     )
 

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 
+from repro.engine.verdict.reason import reason
 from repro.evidence.symbols import is_loader, is_system, library_name, short_name
-from repro.machine.variables import without_credentials
+from repro.model.cause import Cause
 from repro.model.evidence import Evidence, Frame
 from repro.model.outcome import Outcome
 from repro.model.result import Result
+from repro.secrets import without_credentials
 
-HEAP_CORRUPTION = "heap corruption"
-STACK_OVERFLOW = "stack overflow"
 OVERFLOW_TURNS = 200
 _HEAP_OUTCOMES = (Outcome.SEGFAULT, Outcome.ABORT, Outcome.BUS_ERROR)
 _HEAP_MESSAGE = re.compile(
@@ -42,29 +42,28 @@ def signature(result: Result, script: str) -> str | None:
         return None
     if outcome in (Outcome.TIMEOUT, Outcome.INCOMPLETE):
         return str(outcome)
-    if outcome is Outcome.ERROR:
-        bare = (
-            evidence.raised is not None
-            and evidence.raised.type != "SystemExit"
-            and not evidence.raised.message
-        )
-        return _steady(result.reason) + (f" at `{result.line_text}`" if bare and result.line_text else "")
-    if outcome is Outcome.KILLED:
-        return result.reason[result.reason.index("killed by") :].partition(";")[0]
-    # Damage to an arena's lock shows as a deadlock inside the allocator.
-    if (outcome in _HEAP_OUTCOMES or result.proven) and _in_the_heap(outcome, frames, evidence):
+    if outcome is Outcome.ERROR and result.cause:
+        bare = result.cause.kind == "exception" and not result.cause.message and result.line_text
+        return _error(result.cause) + (f" at `{result.line_text}`" if bare else "")
+    if outcome is Outcome.KILLED and result.cause:
+        return reason(Cause(result.cause.kind, signal=result.cause.signal))
+    if shows_heap_damage(result):
         # Where and when the damage is noticed is chance, so only what was loaded tells such bugs apart.
-        return f"{HEAP_CORRUPTION} with {_loaded(evidence)}"
+        return f"heap corruption with {_loaded(evidence)}"
     if outcome is Outcome.SEGFAULT and (cycle := _overflowing_cycle(frames)):
         # Which frame of the cycle hits the limit is chance too.
         named = [frame for frame in cycle if not is_system(frame)] or cycle
-        return f"{STACK_OVERFLOW}{when} in {min(_place([frame]) for frame in named)}"
+        return f"stack overflow{when} in {min(_place([frame]) for frame in named)}"
     return f"{outcome}{when}{_where(frames, script)}"
 
 
+def _error(cause: Cause) -> str:
+    if cause.kind == "exit_status" and (cause.status or 0) >= 0:
+        return f"exited with status {cause.status}" + _steady(cause.message and f": {cause.message}")
+    return _steady(reason(cause))
+
+
 def _steady(text: str) -> str:
-    keep = re.match(r"exited with status \d+", text)
-    head, text = (keep[0], text[keep.end() :]) if keep else ("", text)
     # Signatures go into committed baselines, and a new container has a new name.
     host = os.uname().nodename
     text = re.sub(
@@ -72,12 +71,16 @@ def _steady(text: str) -> str:
     )
     for pattern, placeholder in _VARYING:
         text = pattern.sub(placeholder, text)
-    return head + text.partition(". ")[0][:120]
+    return text.partition(". ")[0][:120]
 
 
-def _in_the_heap(outcome: Outcome, frames: Sequence[Frame], evidence: Evidence) -> bool:
-    if outcome is Outcome.ABORT and _HEAP_MESSAGE.search(evidence.last_words[-300:]):
+def shows_heap_damage(result: Result) -> bool:
+    # Damage to an arena's lock shows as a deadlock inside the allocator.
+    if result.outcome not in _HEAP_OUTCOMES and not result.proven:
+        return False
+    if result.outcome is Outcome.ABORT and _HEAP_MESSAGE.search(result.evidence.last_words[-300:]):
         return True
+    frames = telling_frames(result.evidence)
     for frame in frames:
         if not library_name(frame.file).startswith("libc."):
             break

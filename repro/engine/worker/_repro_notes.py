@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 SIZE = 8 << 20
 
 
+def new_notes() -> int:
+    descriptor = os.memfd_create("repro-notes")
+    os.ftruncate(descriptor, SIZE)
+    return descriptor
+
+
 class Notes:
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, SIZE)

@@ -1,4 +1,4 @@
-"""Makes a plan real: uv fetches and unpacks each wheel once, and the environment links to those files."""
+"""Builds an environment: uv fetches and unpacks each wheel once, and the environment links to those files."""
 
 import os
 import shutil
@@ -10,19 +10,17 @@ from pathlib import Path
 from threading import Event
 
 import tomli_w
-from msgspec.structs import replace
 
-from repro.environments.base import copy_base
-from repro.environments.cache.budget import Cache
+from repro.environments.cache.cache import Cache
 from repro.environments.cache.entries import About, Hold
 from repro.environments.cache.location import format_size
-from repro.environments.errors import Cancelled, Unavailable
+from repro.environments.cache.stand_ins import write_stand_in
 from repro.environments.files import place
 from repro.environments.indexes.uv import Uv
-from repro.environments.resolve.lock import Plan, Wheel
+from repro.environments.resolve.base import copy_base
+from repro.environments.resolve.lock import Lock, Wheel
 from repro.environments.resolve.pythons import Python
-from repro.environments.stand_ins import can_stand_in, write_stand_in
-from repro.errors import ReproError
+from repro.errors import ReproError, Unavailable
 
 UNPACKED = 2.2
 """Bytes on disk for each byte of a torch or CUDA wheel."""
@@ -33,11 +31,11 @@ _MAKE_ROOM = "try `repro envs prune` or another --cache-dir"
 class Built:
     """An environment that stays in the cache until it is closed."""
 
-    def __init__(self, plan: Plan, hold: Hold) -> None:
-        self.plan = plan
+    def __init__(self, lock: Lock, hold: Hold) -> None:
+        self.lock = lock
         self.folder = hold.folder
         self.python = str(hold.folder / "bin/python")
-        self.site = hold.folder / plan.python.site
+        self.site = hold.folder / lock.python.site
         self.stand_ins = {f"{hold.folder}/{path}": name for path, name in hold.about.stand_ins.items()}
         self.close = hold.close
 
@@ -49,75 +47,60 @@ class Builder:
         self._budget = budget
         self._notify = notify
 
-    def missing(self, plan: Plan) -> list[Wheel]:
-        return [wheel for wheel in plan.wheels if self.cache.wheels.about(wheel.key) is None]
+    def missing(self, lock: Lock) -> list[Wheel]:
+        return [wheel for wheel in lock.wheels if self.cache.wheels.about(wheel.key) is None]
 
-    def lean(self, plan: Plan, needed: Collection[str]) -> Plan:
-        """The plan with stand-ins for what is neither cached nor known to be needed."""
-        idle = {wheel.key for wheel in self.missing(plan) if can_stand_in(wheel) and wheel.name not in needed}
-        wheels = [
-            replace(w, key=f"{w.key}-lean", stand_in=True, size=0) if w.key in idle else w
-            for w in plan.wheels
-        ]
-        return replace(plan, wheels=tuple(wheels))
-
-    def build(self, plan: Plan, cancel: Event | None = None, *, ahead: bool = False) -> Built:
-        """With `ahead` it may never be used, so it gives way to the budget."""
-        if not os.path.exists(plan.python.path):
-            raise Unavailable(f"Python {plan.python.version} is no longer at {plan.python.path}")
-        cancel = cancel or Event()
+    def build(self, lock: Lock) -> Built:
+        if not os.path.exists(lock.python.path):
+            raise Unavailable(f"Python {lock.python.version} is no longer at {lock.python.path}")
         try:
-            hold = self.cache.environments.obtain(
-                plan.key, partial(self._assemble, plan, cancel, ahead), cancel
-            )
+            hold = self.cache.environments.obtain(lock.key, partial(self._assemble, lock), Event())
         except OSError as error:
             raise ReproError(
                 f"cannot build an environment in {self.cache.root}: {error.strerror}; {_MAKE_ROOM}"
             ) from error
-        built = Built(plan, hold)
-        if not self._shrink(self._budget) and not ahead:
+        if not self._shrink(self._budget):
             self._notify(f"the environments in use exceed the cache's budget of {format_size(self._budget)}")
-        return built
+        return Built(lock, hold)
 
     def _shrink(self, size: int, spare: Collection[str] = ()) -> bool:
         """Without a network, nothing that goes could be fetched again."""
         return self._uv.offline or self.cache.shrink(size, spare)
 
-    def _assemble(self, plan: Plan, cancel: Event, ahead: bool, folder: Path) -> About:
-        download = sum(wheel.size for wheel in self.missing(plan))
-        fits = self._shrink(self._budget - int(download * UNPACKED), [wheel.key for wheel in plan.wheels])
+    def _assemble(self, lock: Lock, folder: Path) -> About:
+        download = sum(wheel.size for wheel in self.missing(lock))
+        self._shrink(self._budget - int(download * UNPACKED), [wheel.key for wheel in lock.wheels])
         free = shutil.disk_usage(folder).free
-        if ahead and (not fits or free < 2 * download * UNPACKED):
-            raise Cancelled
         if free < download and not self._uv.offline:
             raise ReproError(
                 f"the disk is full: {self.cache.root} has {format_size(free)} free, "
                 f"and this environment needs about {format_size(download * UNPACKED)}; {_MAKE_ROOM}"
             )
-        about = About(versions=plan.versions, wheels=[wheel.key for wheel in plan.wheels])
+        about = About(versions=lock.versions, wheels=[wheel.key for wheel in lock.wheels])
         python = folder / "bin/python"
         with ExitStack() as held:
-            self._uv.run(["venv", "--no-project", "--python", plan.python.path, folder], cancel=cancel)
-            for wheel, hold in self._fetch_all(plan, cancel, held):
+            self._uv.run(["venv", "--no-project", "--python", lock.python.path, folder])
+            for wheel, hold in self._fetch_all(lock, held):
                 about.stand_ins |= dict.fromkeys(hold.about.stand_ins, wheel.name)
                 for path in hold.files:
                     place(f"{hold.folder}/{path}", f"{folder}/{path}", python)
-            if plan.base:
-                swapped = [*plan.base.dropped, *(wheel.name for wheel in plan.wheels)]
-                copy_base(plan.base, swapped, folder / plan.python.site, python)
+            if lock.base:
+                swapped = [*lock.base.dropped, *(wheel.name for wheel in lock.wheels)]
+                copy_base(lock.base, swapped, folder / lock.python.site, python)
         return about
 
-    def _fetch_all(self, plan: Plan, cancel: Event, held: ExitStack) -> list[tuple[Wheel, Hold]]:
+    def _fetch_all(self, lock: Lock, held: ExitStack) -> list[tuple[Wheel, Hold]]:
         def fetch(wheel: Wheel) -> tuple[Wheel, Hold]:
             hold = self.cache.wheels.obtain(
-                wheel.key, partial(self._unpack, wheel, plan.python, cancel), cancel
+                wheel.key, partial(self._unpack, wheel, lock.python, cancel), cancel
             )
             held.callback(hold.close)
             return wheel, hold
 
+        cancel = Event()
         with ThreadPoolExecutor(DOWNLOADS) as pool:
             try:
-                return list(pool.map(fetch, sorted(plan.wheels, key=lambda wheel: -wheel.size)))
+                return list(pool.map(fetch, sorted(lock.wheels, key=lambda wheel: -wheel.size)))
             except BaseException:
                 cancel.set()
                 raise
@@ -129,8 +112,8 @@ class Builder:
             return About(stand_ins={str(path.relative_to(folder)): wheel.name for path in hollow})
         work = folder / ".uv"
         work.mkdir()
-        lock = {"lock-version": "1.0", "created-by": "repro", "packages": [wheel.entry]}
-        (work / "pylock.toml").write_text(tomli_w.dumps(lock), "utf-8")
+        pylock = {"lock-version": "1.0", "created-by": "repro", "packages": [wheel.entry]}
+        (work / "pylock.toml").write_text(tomli_w.dumps(pylock), "utf-8")
         args: list[str | Path] = ["pip", "install", "--python", python.path, "--prefix", folder]
         try:
             self._uv.run(

@@ -13,8 +13,8 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
-from repro.environments.errors import Cancelled
 from repro.environments.files import walk
+from repro.environments.indexes.uv import Cancelled
 
 _ABOUT = "about.json"
 _MANIFEST = "manifest.json"
@@ -42,7 +42,7 @@ class Hold:
         self._lock.close()
 
 
-class Shelf:
+class Entries:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

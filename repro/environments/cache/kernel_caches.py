@@ -1,10 +1,8 @@
 """Keeps compiled kernels apart per environment and driver: a shared cache has caused and hidden failures."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from repro.digest import digest
 from repro.machine.driver_files import read_driver_files
@@ -22,21 +20,10 @@ VARIABLES = {
 }
 
 
-def interpreter_identity(python: str) -> str:
-    """Changes when a package is installed or removed there, without starting the interpreter."""
-    path = Path(os.path.abspath(python))
-    installed = sorted(info.name for info in path.parent.parent.glob("lib/python3*/site-packages/*-info"))
-    return digest(str(path), installed)
-
-
-def case_environ(case: Case) -> dict[str, str]:
-    return {name: value for name, value in (os.environ | case.env).items() if value is not None}
-
-
-def with_kernel_caches(case: Case, root: Path, identity: str, *, keep: Collection[str] = ()) -> Case:
-    """The variables in `keep`, and those that the case sets, stay as they are."""
-    folder = root / "kernels" / f"{identity}-{digest(read_driver_files(case_environ(case)))}"
-    ours = {name: str(folder / part) for name, part in VARIABLES.items() if name not in keep}
+def with_kernel_caches(case: Case, root: Path, identity: str) -> Case:
+    """The variables that the case sets itself stay as they are."""
+    folder = root / "kernels" / f"{identity}-{digest(read_driver_files(case.workload.variables()))}"
+    ours = {name: str(folder / part) for name, part in VARIABLES.items()}
     try:
         for path in ours.values():
             os.makedirs(path, exist_ok=True)
@@ -44,11 +31,11 @@ def with_kernel_caches(case: Case, root: Path, identity: str, *, keep: Collectio
     except OSError:
         # A read-only home must not stop a run; the libraries cannot write their own caches there either.
         return case
-    writable = case.writable and (*case.writable, str(folder))
-    return replace(case, env={**ours, **case.env}, writable=writable)
+    return case.with_env(ours | case.workload.env)
 
 
-def without_kernel_caches(case: Case) -> Case:
+def without_kernel_caches(env: Mapping[str, str | None]) -> dict[str, str | None]:
     """For a command that is shown to a person."""
-    ours = {name for name in VARIABLES if "/repro-v1/kernels/" in (case.env.get(name) or "")}
-    return replace(case, env={name: value for name, value in case.env.items() if name not in ours})
+    return {
+        n: value for n, value in env.items() if not (n in VARIABLES and "/repro-v1/kernels/" in (value or ""))
+    }

@@ -1,6 +1,5 @@
 """The releases that the indexes offer for this platform, yanked ones included."""
 
-import threading
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -52,10 +51,9 @@ class Release(Struct, kw_only=True):
             allowed = True
         return allowed and (not self.tags.isdisjoint(_tags_of(Version(python).release[:2])) or not self.tags)
 
-    def yank_note(self) -> str:
-        if self.yanked is None:
-            return ""
-        return f"{self.name} {self.version} is yanked: {self.yanked.rstrip('.') or 'no reason is given'}"
+    @property
+    def why_yanked(self) -> str:
+        return "" if self.yanked is None else self.yanked.rstrip(".") or "no reason is given"
 
 
 @cache
@@ -99,14 +97,12 @@ class Catalog:
         self._folder = folder
         self._offline = offline
         self._known: dict[str, list[Release]] = {}
-        self._lock = threading.Lock()
 
     def releases(self, name: str) -> list[Release]:
         """Oldest first; empty for a package that no index has."""
-        with self._lock:
-            if name not in self._known:
-                self._known[name] = self._load(name)
-            return self._known[name]
+        if name not in self._known:
+            self._known[name] = self._load(name)
+        return self._known[name]
 
     def _load(self, name: str) -> list[Release]:
         saved = self._folder / f"{name}-{digest(self._indexes.identity(), _platforms())}.json"

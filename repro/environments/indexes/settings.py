@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from repro.errors import ReproError
-from repro.machine.variables import without_credentials
+from repro.secrets import without_credentials
 
 
 class Indexes(Struct, frozen=True, kw_only=True):

@@ -10,9 +10,8 @@ from threading import Event
 
 from uv import find_uv_bin
 
-from repro.environments.errors import Cancelled, Unavailable
 from repro.environments.indexes.settings import Indexes
-from repro.errors import ReproError
+from repro.errors import ReproError, Unavailable
 
 # Either we have read these already, or they would change what goes where.
 _IGNORED = re.compile(
@@ -33,6 +32,14 @@ _OF_THE_RELEASE = re.compile(
 _OF_THE_MACHINE = re.compile(
     r"Permission denied|Read-only file system|Input/output error|Too many open files"
 )
+
+
+class NotInIndex(Unavailable):
+    """No other Python would help."""
+
+
+class Cancelled(Exception):
+    """Another download of the same build has failed, or Ctrl-C has come."""
 
 
 class Uv:
@@ -98,5 +105,5 @@ def explain(errors: str, status: int) -> ReproError:
     if _NETWORK.search(errors):
         return ReproError(f"cannot reach the index; --offline uses what is cached. uv says: {said}")
     if _OF_THE_RELEASE.search(errors) and not _OF_THE_MACHINE.search(errors):
-        return Unavailable(said)
+        return NotInIndex(said) if "was not found in the" in said else Unavailable(said)
     return ReproError(f"uv failed: {said}")

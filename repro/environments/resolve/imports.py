@@ -1,7 +1,6 @@
 """What a script imports from outside the standard library and its own folder."""
 
 import ast
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -10,8 +9,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from repro.environments.names import WELL_KNOWN_IMPORTS
-from repro.model.case import Case
 from repro.model.header import read_source
+from repro.model.workload import Workload
 
 MOST_FILES = 2000
 _CATCHES_IMPORT = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
@@ -28,19 +27,11 @@ class Imports(Struct):
     """The script and the neighbouring modules that it imports."""
 
 
-def import_folders(case: Case) -> list[Path]:
-    """Those that come before site-packages."""
-    own = [Path(case.cwd or "", case.script).resolve().parent] if case.script else []
-    search_path = case.env.get("PYTHONPATH", os.environ.get("PYTHONPATH")) or ""
-    return [*own, *(Path(folder) for folder in search_path.split(os.pathsep) if folder)]
-
-
-def find_imports(case: Case) -> Imports:
+def find_imports(workload: Workload) -> Imports:
     found = Imports()
-    if case.script is None:
+    if workload.script is None:
         return found
-    script = Path(case.cwd or "", case.script).resolve()
-    folders = import_folders(case)
+    script, folders = workload.script.resolve(), workload.import_folders()
     found.files.append(script)
     seen = set(sys.stdlib_module_names)
     for file in found.files:

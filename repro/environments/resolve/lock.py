@@ -7,7 +7,7 @@ from repro.environments.names import PYTHON
 from repro.environments.resolve.pythons import Python
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class Requirements(Struct, frozen=True, kw_only=True):
     named: dict[str, str] = {}
     """The user's requirement for each package; it replaces the script's."""
     needed: tuple[str, ...] = ()
@@ -48,10 +48,12 @@ class Base(Struct, frozen=True, kw_only=True):
     dropped: tuple[str, ...] = ()
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class Lock(Struct, frozen=True, kw_only=True):
     python: Python
     wheels: tuple[Wheel, ...]
     base: Base | None = None
+    left_out: tuple[str, ...] = ()
+    """Optional packages that could not be had."""
     notes: tuple[str, ...] = ()
 
     @property

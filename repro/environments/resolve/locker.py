@@ -1,8 +1,8 @@
-"""Turns a request into a plan: a Python that has wheels, and the exact file of every package."""
+"""Turns requirements into a lock: a Python that has wheels, and the exact file of every package."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -13,34 +13,33 @@ from packaging.version import Version
 
 from repro.digest import digest
 from repro.disk import replace_file, writing
-from repro.environments.base import read_base
-from repro.environments.errors import Unavailable
 from repro.environments.indexes.catalog import Catalog
-from repro.environments.indexes.uv import Uv
+from repro.environments.indexes.uv import NotInIndex, Uv
 from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, PYTHON, TORCH
 from repro.environments.resolve import pairing
-from repro.environments.resolve.lock import Base, Plan, Request, Wheel
-from repro.environments.resolve.pythons import Python, Pythons, inspect
+from repro.environments.resolve.base import read_base
+from repro.environments.resolve.lock import Base, Lock, Requirements, Wheel
+from repro.environments.resolve.pythons import Python, Pythons, python_of
 from repro.environments.resolve.resolver import resolve
 from repro.environments.resolve.selection import NoWheel, Selection
-from repro.errors import ReproError
-from repro.machine.variables import without_credentials
+from repro.errors import ReproError, Unavailable
+from repro.machine.interpreters import probe
+from repro.secrets import without_credentials
 
 
-class Planner:
+class Locker:
     def __init__(self, uv: Uv, root: Path) -> None:
         self.catalog = Catalog(uv.indexes, root / "releases", offline=uv.offline)
         self.pythons = Pythons(uv, root / "pythons")
         self._uv = uv
         self._folder = root / "plans"
-        self._bases: dict[str, Base] = {}
-        self._lock = threading.Lock()
+        self._base = cache(lambda interpreter: read_base(probe(interpreter)))
 
-    def plan(self, request: Request) -> Plan:
-        base = self._base(request.base) if request.base else None
-        saved = self._folder / f"{digest(request, base, self._uv.indexes.identity())}.json"
+    def lock(self, asked: Requirements) -> Lock:
+        base = self._base(asked.base) if asked.base else None
+        saved = self._folder / f"{digest(asked, base, self._uv.indexes.identity())}.json"
         try:
-            earlier = msgspec.json.decode(saved.read_bytes(), type=Plan)
+            earlier = msgspec.json.decode(saved.read_bytes(), type=Lock)
         except (OSError, msgspec.DecodeError):
             earlier = None
         if self._uv.offline:
@@ -52,49 +51,45 @@ class Planner:
             return earlier
         if earlier:
             # The same command gives the same environment tomorrow, but for the newest of what it names.
-            free = {*FAMILY, *request.named, PYTHON}
-            request = replace(
-                request, keep={n: v for n, v in earlier.versions.items() if n not in free} | request.keep
+            free = {*FAMILY, *asked.named, PYTHON}
+            asked = replace(
+                asked, keep={n: v for n, v in earlier.versions.items() if n not in free} | asked.keep
             )
-        plan = self._without_what_is_missing(request, base)
-        with writing(self._folder, "the plan of an environment"):
-            replace_file(saved, without_credentials(msgspec.json.encode(plan).decode()).encode())
-        return plan
+        lock = self._without_what_is_missing(asked, base)
+        with writing(self._folder, "the lock of an environment"):
+            replace_file(saved, without_credentials(msgspec.json.encode(lock).decode()).encode())
+        return lock
 
-    def _base(self, interpreter: str) -> Base:
-        with self._lock:
-            if interpreter not in self._bases:
-                self._bases[interpreter] = read_base(inspect(interpreter))
-            return self._bases[interpreter]
-
-    def _without_what_is_missing(self, request: Request, base: Base | None) -> Plan:
-        if base and request.named.keys() & FAMILY:
+    def _without_what_is_missing(self, asked: Requirements, base: Base | None) -> Lock:
+        if base and asked.named.keys() & FAMILY:
             # They are compiled against one torch, so they move with it or go.
-            wanted = {Requirement(text).name for text in request.needed} | request.named.keys()
+            wanted = {Requirement(text).name for text in asked.needed} | asked.named.keys()
             tied = tuple(name for name in FAMILY if name in base.versions and name not in wanted)
-            optional = (*(name for name in tied if name != TORCH), *request.optional)
-            request = replace(request, needed=request.needed + tied, optional=optional)
+            optional = (*(name for name in tied if name != TORCH), *asked.optional)
+            asked = replace(asked, needed=asked.needed + tied, optional=optional)
         try:
-            return self._on_any_python(request, base)
+            return self._on_any_python(asked, base)
         except Unavailable as error:
-            for names in dict.fromkeys([*((name,) for name in request.optional), request.optional]):
-                needed = tuple(text for text in request.needed if Requirement(text).name not in names)
-                if needed == request.needed:
+            for names in dict.fromkeys([*((name,) for name in asked.optional), asked.optional]):
+                needed = tuple(text for text in asked.needed if Requirement(text).name not in names)
+                if needed == asked.needed:
                     continue
                 try:
-                    plan = self._on_any_python(
-                        replace(request, needed=needed), base and replace(base, dropped=names)
+                    lock = self._on_any_python(
+                        replace(asked, needed=needed), base and replace(base, dropped=names)
                     )
                 except Unavailable:
                     continue
-                return replace(plan, notes=(*plan.notes, f"left out {', '.join(names)}: {error}"))
+                return replace(
+                    lock, left_out=names, notes=(*lock.notes, f"left out {', '.join(names)}: {error}")
+                )
             raise
 
-    def _pythons(self, request: Request) -> Iterator[Python]:
-        if chosen := request.base or request.interpreter:
-            yield inspect(chosen).python
+    def _pythons(self, asked: Requirements) -> Iterator[Python]:
+        if chosen := asked.base or asked.interpreter:
+            yield python_of(chosen)
             return
-        wish = request.reported.get(PYTHON) or request.keep.get(PYTHON)
+        wish = asked.reported.get(PYTHON) or asked.keep.get(PYTHON)
         if wish is None or wish == next(self.pythons.candidates()).version:
             yield from self.pythons.candidates()
             return
@@ -103,39 +98,39 @@ class Planner:
             self.pythons.candidates(), key=lambda p: (pairing.series(p.version) != minor, p.version != wish)
         )
 
-    def _on_any_python(self, request: Request, base: Base | None) -> Plan:
-        allowed = SpecifierSet(request.requires_python)
+    def _on_any_python(self, asked: Requirements, base: Base | None) -> Lock:
+        allowed = SpecifierSet(asked.requires_python)
         unfit: Unavailable | None = None
         unsolved: Unavailable | None = None
         tried: dict[str, None] = {}
-        for python in self._pythons(request):
+        for python in self._pythons(asked):
             if python.minor in tried or not allowed.contains(python.version, prereleases=True):
                 continue
             if unsolved and not python.path:
                 continue
             tried[python.minor] = None
             try:
-                Selection(self.catalog, request, python, base).choose()
+                Selection(self.catalog, asked, python, base).choose()
             except NoWheel as error:
                 unfit = unfit or error
                 continue
             try:
-                return self._on(request, python if python.path else self.pythons.fetch(python), base)
+                return self._on(asked, python if python.path else self.pythons.fetch(python), base)
             except Unavailable as error:
                 unsolved = unsolved or error
-                if "was not found in the" in str(error):
+                if isinstance(error, NotInIndex):
                     break
         if unsolved:
             raise unsolved
-        if chosen := request.base or request.interpreter:
+        if chosen := asked.base or asked.interpreter:
             problem = unfit or f"Python {allowed} is needed"
-            raise Unavailable(f"{problem}, but {chosen} is Python {inspect(chosen).version}")
+            raise Unavailable(f"{problem}, but {chosen} is Python {python_of(chosen).version}")
         problem = unfit or "Python is needed"
         limit = f" within {allowed}" if allowed else ""
         raise Unavailable(f"{problem}; no such Python{limit} is installed, and uv can fetch none")
 
-    def _on(self, request: Request, python: Python, base: Base | None) -> Plan:
-        selection = Selection(self.catalog, request, python, base)
+    def _on(self, asked: Requirements, python: Python, base: Base | None) -> Lock:
+        selection = Selection(self.catalog, asked, python, base)
         selection.choose()
         notes: list[str] = []
         versions: dict[str, str] = {}
@@ -143,22 +138,26 @@ class Planner:
         again = True
         while again:
             pinned = {name: pin.version for name, pin in selection.pins.items()}
-            limits = _limits(request, versions | pinned)
-            wheels = self._resolve(request, selection, python, base, limits, notes)
+            limits = _limits(asked, versions | pinned)
+            wheels = self._resolve(asked, selection, python, base, limits, notes)
             versions = {wheel.name: wheel.version for wheel in wheels}
-            again = selection.settle(versions) or _limits(request, versions | pinned) != limits
+            again = selection.settle(versions) or _limits(asked, versions | pinned) != limits
         _check_obeyed(selection.requirements(), versions)
-        plan = Plan(python=python, wheels=wheels, base=base)
-        if mixed := _mixed_builds(plan.versions):
-            if request.cpu and "+" not in request.named.get(TORCH, ""):
-                return self._on(replace(request, cpu=False), python, base)
+        lock = Lock(python=python, wheels=wheels, base=base)
+        if mixed := _mixed_builds(lock.versions):
+            if asked.cpu and "+" not in asked.named.get(TORCH, ""):
+                return self._on(replace(asked, cpu=False), python, base)
             notes.append(mixed)
-        notes += [pin.yank_note() for pin in selection.pins.values()]
-        return replace(plan, notes=tuple(dict.fromkeys(filter(None, (*notes, *_remarks(request, plan))))))
+        notes += [
+            f"{name} {pin.version} is yanked: {pin.why_yanked}"
+            for name, pin in selection.pins.items()
+            if pin.why_yanked
+        ]
+        return replace(lock, notes=tuple(dict.fromkeys((*notes, *_remarks(asked, lock)))))
 
     def _resolve(
         self,
-        request: Request,
+        asked: Requirements,
         selection: Selection,
         python: Python,
         base: Base | None,
@@ -176,9 +175,9 @@ class Planner:
             # A reported version wins over a known limit: it may be the very cause.
             bounds = [limit for limit in limits if Requirement(limit).name not in exact]
             bounds += [f"{name}=={version}" for name, version in exact.items()]
-            return resolve(self._uv, python, requirements, bounds, request.keep, base)
+            return resolve(self._uv, python, requirements, bounds, asked.keep, base)
 
-        reported = {n: v for n, v in request.reported.items() if n not in (*FAMILY, *request.named, PYTHON)}
+        reported = {n: v for n, v in asked.reported.items() if n not in (*FAMILY, *asked.named, PYTHON)}
         if reported:
             with suppress(Unavailable):
                 return solve(limits, reported)
@@ -214,9 +213,9 @@ def _check_obeyed(requirements: list[str], versions: dict[str, str]) -> None:
             )
 
 
-def _limits(request: Request, versions: dict[str, str]) -> list[str]:
+def _limits(asked: Requirements, versions: dict[str, str]) -> list[str]:
     """None for a package whose version the user has named."""
-    chosen = {name for name, text in request.named.items() if Requirement(text).specifier}
+    chosen = {name for name, text in asked.named.items() if Requirement(text).specifier}
     return sorted({str(limit) for limit in pairing.undeclared_limits(versions) if limit.name not in chosen})
 
 
@@ -227,17 +226,17 @@ def _mixed_builds(versions: dict[str, str]) -> str:
     return ""
 
 
-def _remarks(request: Request, plan: Plan) -> Iterator[str]:
-    versions = plan.versions
+def _remarks(asked: Requirements, lock: Lock) -> Iterator[str]:
+    versions = lock.versions
     if {IPEX, TORCH} <= versions.keys() and pairing.series(versions[IPEX]) != pairing.series(versions[TORCH]):
         yield f"IPEX {versions[IPEX]} is not made for torch {versions[TORCH]}, and may not load"
-    if "+cpu" in versions.get(TORCH, "") and not request.cpu and "+cpu" not in request.named.get(TORCH, ""):
+    if "+cpu" in versions.get(TORCH, "") and not asked.cpu and "+cpu" not in asked.named.get(TORCH, ""):
         yield f"torch {versions[TORCH]} is a CPU build: it will see no GPU"
-    for name, reported in request.reported.items():
-        if name in versions and name not in request.named and Version(versions[name]) != Version(reported):
+    for name, reported in asked.reported.items():
+        if name in versions and name not in asked.named and Version(versions[name]) != Version(reported):
             yield f"not matched exactly: the report has {name} {reported}, we have {versions[name]}"
-    if plan.base:
-        old = plan.base.versions
-        moved = [w for w in plan.wheels if w.name in old and w.name not in request.named]
+    if lock.base:
+        old = lock.base.versions
+        moved = [w for w in lock.wheels if w.name in old and w.name not in asked.named]
         if moved:
             yield "swapped too, to fit: " + ", ".join(f"{w.name} {old[w.name]} to {w.version}" for w in moved)

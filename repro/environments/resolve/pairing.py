@@ -6,10 +6,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from repro.environments.errors import Unavailable
 from repro.environments.indexes.catalog import Release
 from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
 from repro.environments.resolve.specs import is_exact
+from repro.errors import Unavailable
 
 # Facts about past releases, so the next release needs no line here.
 _UNDECLARED_LIMITS = (

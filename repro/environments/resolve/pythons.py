@@ -1,7 +1,6 @@
 """The interpreters that an environment can be built on."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from functools import cache, cached_property
@@ -11,24 +10,10 @@ import msgspec
 from msgspec import Struct
 from packaging.version import Version
 
-from repro.environments.errors import Unavailable
 from repro.environments.indexes.uv import Uv
 from repro.environments.resolve.pairing import series
-from repro.errors import ReproError
-from repro.machine.interpreters import require_python
-
-OLDEST = (3, 7)
-_DESCRIBE = """
-import json, os, platform, site, sys, sysconfig
-sites = site.getsitepackages() + [site.getusersitepackages()]
-print(json.dumps({
-    "path": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
-    "version": platform.python_version().rstrip("+"),
-    "prefix": sys.prefix,
-    "sites": [folder for folder in sys.path if folder in sites],
-    "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-}))
-"""
+from repro.errors import ReproError, Unavailable
+from repro.machine.interpreters import probe
 
 
 class Python(Struct, frozen=True):
@@ -47,15 +32,6 @@ class Python(Struct, frozen=True):
         return f"lib/python{self.minor}{'t' * self.free_threaded}/site-packages"
 
 
-class Installation(Python, frozen=True, kw_only=True):
-    prefix: str
-    sites: tuple[str, ...]
-
-    @property
-    def python(self) -> Python:
-        return Python(self.path, self.version, self.free_threaded)
-
-
 class _Listed(Struct):
     version: str
     path: str | None
@@ -64,17 +40,9 @@ class _Listed(Struct):
 
 
 @cache
-def inspect(interpreter: str) -> Installation:
-    found = require_python(interpreter)
-    try:
-        command = [found, "-EBc", _DESCRIBE]
-        said = subprocess.run(command, capture_output=True, cwd="/", timeout=120, stdin=subprocess.DEVNULL)
-        installation = msgspec.json.decode(said.stdout.strip().rpartition(b"\n")[2], type=Installation)
-    except (OSError, subprocess.TimeoutExpired, msgspec.DecodeError) as error:
-        raise ReproError(f"{interpreter} does not run as a Python interpreter") from error
-    if series(installation.version) < OLDEST:
-        raise ReproError(f"{interpreter} is Python {installation.version}; cases need 3.7 or later")
-    return installation
+def python_of(interpreter: str) -> Python:
+    found = probe(interpreter)
+    return Python(found.base, found.version, found.free_threaded)
 
 
 class Pythons:
@@ -84,7 +52,7 @@ class Pythons:
 
     def candidates(self) -> Iterator[Python]:
         """Ours; the installed ones, nearest first; then those that uv can fetch."""
-        own = inspect(sys.executable).python
+        own = python_of(sys.executable)
         yield own
         yield from (python for python in self._others if python != own)
 
@@ -99,7 +67,7 @@ class Pythons:
         installed: dict[Python, None] = {}
         for path in (*map(str, sorted(paths)), *(item.path for item in usual if item.path)):
             try:
-                installed[inspect(path).python] = None
+                installed[python_of(path)] = None
             except ReproError:
                 continue
         minors = {python.minor for python in installed}
@@ -120,4 +88,4 @@ class Pythons:
                 f"Python {python.minor} is needed but not installed, and uv could not fetch it ({error})"
             ) from error
         self.__dict__.pop("_others", None)
-        return inspect(str(next(self._folder.glob(f"cpython-{python.version}-*/bin/python3")))).python
+        return python_of(str(next(self._folder.glob(f"cpython-{python.version}-*/bin/python3"))))

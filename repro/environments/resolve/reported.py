@@ -1,14 +1,13 @@
 """Versions out of pasted `collect_env`, `pip list`, `pip freeze` or `conda list` output."""
 
-import codecs
 import os
 import re
-import sys
 from functools import cache
 
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
+from repro.disk import decode, read_limited
 from repro.environments.names import IPEX, PYTHON, TORCH
 from repro.environments.resolve.specs import package_name
 from repro.errors import ReproError
@@ -28,7 +27,7 @@ _MARKUP = re.compile(r"[\s>*`|#-]*(?:\[(pip\d?|conda)\]\s*)?")
 _INVISIBLE = re.compile(r"\\(?=[][_+-])|[\u200b\ufeff]")
 
 
-class Pasted(Struct, frozen=True):
+class Reported(Struct, frozen=True):
     versions: dict[str, str] = {}
     """Python's among them."""
     unversioned: tuple[str, ...] = ()
@@ -37,36 +36,19 @@ class Pasted(Struct, frozen=True):
     """All that came from no index, with a version or without."""
 
 
-def decode(data: bytes, errors: str = "strict") -> str:
-    """PowerShell saves a command's output as UTF-16."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors)
-
-
-def _read(path: str) -> bytes:
-    with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
-        return file.read(LARGEST_REPORT + 1)
-
-
 # A pipe gives its text once, and a search over values asks for it at every value.
-_read_pipe = cache(_read)
+_read_pipe = cache(read_limited)
 
 
-def read_pasted(path: str) -> Pasted:
-    try:
-        place = os.path.expanduser(path)
-        data = _read(place) if os.path.isfile(place) else _read_pipe(place)
-    except OSError as error:
-        raise ReproError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > LARGEST_REPORT:
-        raise ReproError(f"{path} is larger than {LARGEST_REPORT >> 20} MB; is it a list of versions?")
-    pasted = parse_pasted(decode(data, "replace"))
+def read_reported(path: str) -> Reported:
+    read = read_limited if os.path.isfile(os.path.expanduser(path)) else _read_pipe
+    pasted = parse_reported(decode(read(path, LARGEST_REPORT, "a list of versions"), "replace"))
     if not pasted.versions.keys() - {PYTHON}:
         raise ReproError(f"{path} holds no versions; paste the output of collect_env, pip list or pip freeze")
     return pasted
 
 
-def parse_pasted(text: str) -> Pasted:
+def parse_reported(text: str) -> Reported:
     # collect_env's headings say what was imported; pip and conda may also list shadowed copies.
     headings: dict[str, str] = {}
     listed = {package_name(name): version for name, version in _JSON.findall(text)}
@@ -94,7 +76,7 @@ def parse_pasted(text: str) -> Pasted:
     versions = {
         name: valid for name, typed in (conda | listed | headings).items() if (valid := _valid(typed))
     }
-    return Pasted(versions, tuple(name for name in direct if name not in versions), tuple(direct))
+    return Reported(versions, tuple(name for name in direct if name not in versions), tuple(direct))
 
 
 def _valid(version: str) -> str | None:

@@ -13,11 +13,11 @@ import msgspec
 
 from repro.digest import digest
 from repro.disk import writing
-from repro.environments.base import copy_metadata
 from repro.environments.files import walk
 from repro.environments.indexes.catalog import local_path
 from repro.environments.indexes.uv import Uv
 from repro.environments.names import FAMILY, PYTHON
+from repro.environments.resolve.base import copy_metadata
 from repro.environments.resolve.lock import Base, Wheel
 from repro.environments.resolve.pythons import Python
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from repro.environments.errors import Unavailable
 from repro.environments.indexes.catalog import Catalog, Release
 from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
 from repro.environments.resolve import pairing
-from repro.environments.resolve.lock import Base, Request
+from repro.environments.resolve.lock import Base, Requirements
 from repro.environments.resolve.pythons import Python
+from repro.errors import Unavailable
 
 
 class NoWheel(Unavailable):
@@ -18,25 +18,25 @@ class NoWheel(Unavailable):
 
 
 class Selection:
-    """The exact pins of one request on one Python."""
+    """The exact pins of one set of requirements on one Python."""
 
-    def __init__(self, catalog: Catalog, request: Request, python: Python, base: Base | None) -> None:
+    def __init__(self, catalog: Catalog, asked: Requirements, python: Python, base: Base | None) -> None:
         self._catalog = catalog
-        self._request = request
+        self._asked = asked
         self._python = python
         self._kept = {n: v for n, v in base.versions.items() if n not in base.dropped} if base else {}
         self.pins: dict[str, Release] = {}
-        needed = [Requirement(text) for text in request.needed]
-        self.specs = [Requirement(text) for text in request.named.values()]
-        self.specs += [spec for spec in needed if spec.name not in request.named]
+        needed = [Requirement(text) for text in asked.needed]
+        self.specs = [Requirement(text) for text in asked.named.values()]
+        self.specs += [spec for spec in needed if spec.name not in asked.named]
         self._wanted = {spec.name for spec in self.specs}
         self._direct = {spec.name for spec in self.specs if spec.url}
 
     def choose(self) -> None:
         """Pins what is named or reported, and what follows from that."""
-        request = self._request
+        asked = self._asked
         for name in sorted(self._wanted - self._direct):
-            if name in request.named:
+            if name in asked.named:
                 spec = self._spec(name)
                 if name in self._kept and spec.specifier and spec.specifier.contains(self._kept[name], True):
                     continue
@@ -46,12 +46,12 @@ class Selection:
                 releases = pairing.matching(spec, self._catalog.releases(name))
                 if (name in FAMILY and spec.specifier) or len({r.parsed.public for r in releases}) == 1:
                     self._pin(releases)
-            elif name in FAMILY and name in request.reported and not self._follows_named(name):
-                if close := pairing.nearest(request.reported[name], self._catalog.releases(name)):
-                    self._pin(close, cpu="+cpu" in request.reported[name])
+            elif name in FAMILY and name in asked.reported and not self._follows_named(name):
+                if close := pairing.nearest(asked.reported[name], self._catalog.releases(name)):
+                    self._pin(close, cpu="+cpu" in asked.reported[name])
                 elif name in (IPEX, TORCH):
                     pairing.matching(
-                        Requirement(f"{name}=={request.reported[name]}"), self._catalog.releases(name)
+                        Requirement(f"{name}=={asked.reported[name]}"), self._catalog.releases(name)
                     )
         if IPEX in self._wanted and not (
             self.pins.keys() & BUILT_ON_TORCH and not self.pins.keys() & {IPEX, TORCH}
@@ -60,8 +60,8 @@ class Selection:
 
     def _follows_named(self, name: str) -> bool:
         """With another torch or IPEX named, the report's version of this package no longer applies."""
-        named = self._request.named.keys() & {IPEX, TORCH}
-        reported = self._request.reported
+        named = self._asked.named.keys() & {IPEX, TORCH}
+        reported = self._asked.reported
         for other in named:
             chosen = pairing.matching(self._spec(other), self._catalog.releases(other))[-1].version
             if name in BUILT_ON_TORCH or pairing.series(chosen) != pairing.series(reported[name]):
@@ -87,7 +87,7 @@ class Selection:
 
     def _follow(self, name: str, leader: str, version: str, releases: list[Release]) -> None:
         series = pairing.series(version)
-        named = name in self._request.named
+        named = name in self._asked.named
         if name in self._kept and (
             pairing.series(self._kept[name]) == series or (named and self._spec(name).specifier)
         ):
@@ -135,7 +135,7 @@ class Selection:
         return pairing.matching(self._spec(name), self._catalog.releases(name))
 
     def _preferred(self, name: str, releases: list[Release]) -> list[Release]:
-        return [r for r in self._allowed(name) if r.version == self._request.keep.get(name)] or releases
+        return [r for r in self._allowed(name) if r.version == self._asked.keep.get(name)] or releases
 
     def _builds(self, name: str, version: str) -> list[Release]:
         return [r for r in self._allowed(name) if r.parsed.public == Version(version).public]
@@ -147,5 +147,5 @@ class Selection:
             minors = [f"3.{minor}" for minor in range(7, 40) if newest.fits(f"3.{minor}.99")]
             needs = " or ".join(minors if len(minors) < 9 else [f"{minors[0]}", "later"]) or "older than 3.7"
             raise NoWheel(f"{newest.name} {newest.version} needs Python {needs}")
-        chosen = self.pins[fitting[0].name] = pairing.best(fitting, cpu=cpu or self._request.cpu)
+        chosen = self.pins[fitting[0].name] = pairing.best(fitting, cpu=cpu or self._asked.cpu)
         return chosen

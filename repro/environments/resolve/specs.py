@@ -9,7 +9,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from repro.environments.names import NICKNAMES, TORCH
 from repro.errors import ReproError
-from repro.machine.variables import without_credentials
+from repro.secrets import without_credentials
 
 _VERSION = r"v?(?P<version>\d[\w.+!*-]*)"
 _NAMED = re.compile(rf"(?P<name>[a-z][\w.-]*?(?:\[.*\])?)(?:\s*[=@:]\s*|\s+|-(?=v?\d+\.\d)){_VERSION}", re.I)

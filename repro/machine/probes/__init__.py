@@ -1,4 +1,5 @@
-"""Plain scripts that load a driver. They run under the supervisor, in the target interpreter (3.7 on).
+"""Plain scripts that run in the interpreter under test (3.7 on).
 
-Each prints a `driver: {...}` line for each driver, and exits with 77 when none has a device.
+Those that load a driver run under the supervisor. Each prints a `driver: {...}` line for each driver, and
+exits with 77 when none has a device.
 """

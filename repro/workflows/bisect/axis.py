@@ -1,14 +1,14 @@
 """An ordered list of things to run a case on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from repro.environments.choice import Target
-from repro.environments.errors import Unavailable
+from repro.environments.choice import EnvironmentChoice
 from repro.model.case import Case
+from repro.model.outcome import Outcome
 from repro.model.result import Result
+from repro.workflows.belief import Counts
+from repro.workflows.failure import Failure, Judgement
 
 
 @dataclass(eq=False)
@@ -16,65 +16,57 @@ class Point:
     label: str
     weight: float = 1.0
     """How likely a change is between the point before and this one."""
-    note: str = ""
+    yanked: str = ""
+    """Why its release was."""
     results: list[Result] = field(default_factory=list)
     unavailable: str = ""
     """Why the case cannot be run there."""
+    verdict: Judgement | None = None
+    """None until there is a failure to judge it by."""
+    counts: Counts = Counts()  # noqa: RUF009
+    telling: Result | None = None
+    """The run that gave it its verdict."""
 
-
-class Setting(NamedTuple):
-    case: Case
-    python: str
-    stand_ins: dict[str, str] = {}  # noqa: RUF012
+    def judge(self, failure: Failure) -> None:
+        verdicts = [failure.judge(result) for result in self.results]
+        failures = verdicts.count("bad")
+        untestable = not failures and (bool(self.unavailable) or "untestable" in verdicts)
+        # Where the failure has shown, any run without it says something of its rate.
+        passes = len(verdicts) - failures if failures else verdicts.count("good")
+        self.counts = Counts(passes, failures, untestable)
+        self.verdict = "bad" if failures else "untestable" if untestable else "good"
+        self.telling = self.results[verdicts.index(self.verdict)] if self.verdict in verdicts else None
 
 
 class Axis(ABC):
     case: Case
     points: list[Point]
     subject: str
-    """What varies: a package, a variable, "the interpreter"."""
+    """What varies: a package, a variable, "value"."""
     identity: str
     """Equal for two searches whose runs may stand in for each other."""
 
     @abstractmethod
-    def open(self, point: Point) -> Setting:
-        """Raises Unavailable."""
+    def open(self, point: Point) -> tuple[Case, str]:
+        """The prepared case and its interpreter. Raises Unavailable."""
 
     @abstractmethod
     def versions(self, point: Point) -> dict[str, str]: ...
 
     @abstractmethod
-    def reproduction(self, point: Point, other: Point) -> tuple[Case, Target]:
+    def reproduction(self, point: Point, other: Point) -> tuple[Case, EnvironmentChoice]:
         """What gives this point again, with all that sets it apart from the other."""
-
-    def fetch_all(self, show: Callable[[str], None]) -> None:
-        """Readies every point for a later run without a network."""
-        for point in (point for point in self.points if not point.unavailable):
-            show(f"{point.label}: fetching")
-            try:
-                self.open(point)
-            except Unavailable as error:
-                point.unavailable = str(error)
 
     def cached(self, point: Point) -> bool:
         return True
 
-    def expect(self, certain: Sequence[Point], possible: Sequence[Point] = ()) -> None:
-        """These are to be run soon, and no others."""
-        return
+    def lacked(self) -> set[str]:
+        """The packages that the last run wanted and did not have. The next `open` has them."""
+        return set()
 
-    @property
-    def busy(self) -> bool:
-        """Something is being fetched."""
-        return False
 
-    def quiet(self) -> None:
-        """Fetches nothing during a run from now on."""
-        return
-
-    def complete(self, packages: Collection[str]) -> None:
-        """The case opened a stand-in of these packages."""
-        return
-
-    def close(self) -> None:
-        return
+def summary(result: Result) -> str:
+    if result.outcome is Outcome.PASS:
+        return "pass"
+    detail = result.signature if result.outcome.crashed and result.signature else result.reason
+    return detail if detail.startswith(str(result.outcome)) else f"{result.outcome}: {detail}"

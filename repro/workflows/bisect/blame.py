@@ -1,11 +1,12 @@
 """Which of the packages that differ across the pair brings the failure."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-from repro.environments.errors import Unavailable
 from repro.environments.names import PYTHON
+from repro.errors import Unavailable
 from repro.workflows.bisect.axis import Point
-from repro.workflows.bisect.bisection import Bisection
 from repro.workflows.bisect.releases import Releases
 
 Differences = dict[str, tuple[str | None, str | None]]
@@ -13,11 +14,17 @@ Differences = dict[str, tuple[str | None, str | None]]
 
 @dataclass
 class Blame:
-    package: str | None
-    """None when no single one could be shown to."""
-    why: str
+    finding: Literal[
+        "only_difference", "inseparable", "subject", "other", "together", "no_single", "unmixable"
+    ]
+    package: str | None = None
+    """None when no single one could be shown to bring it."""
     tied: tuple[str, ...] = ()
     """Packages that cannot be swapped apart from it."""
+    partner: str = ""
+    """With the finding `together`: what the subject fails with."""
+    obstacle: str = ""
+    """With the finding `unmixable`."""
 
 
 def differences(good: dict[str, str], bad: dict[str, str]) -> Differences:
@@ -28,39 +35,28 @@ def differences(good: dict[str, str], bad: dict[str, str]) -> Differences:
     }
 
 
-def find_blame(bisection: Bisection, axis: Releases, good: Point, bad: Point) -> Blame:
+def find_blame(axis: Releases, good: Point, bad: Point, settled: Callable[[Point], Point]) -> Blame:
     name, before, after = axis.subject, axis.versions(good), axis.versions(bad)
+
+    def moved_with(package: str, mix: Point) -> tuple[str, ...]:
+        return tuple(other for other in differences(before, axis.versions(mix)) if other != package)
+
     if differences(before, after).keys() <= {name}:
-        return Blame(name, "nothing else differs")
+        return Blame("only_difference", name)
     cross = axis.mixed(good, bad, name)
     try:
-        crossed = axis.versions(cross)
+        free = differences(axis.versions(cross), after)
     except Unavailable as error:
-        return Blame(None, f"the two sides cannot be mixed: {error}")
-    tied = tuple(other for other in differences(before, crossed) if other != name)
-    free = differences(crossed, after)
-    if not free:
-        return Blame(name, "", tied)
-    verdict = bisection.settle(cross)
-    if verdict == "bad":
-        return Blame(name, f"the good side fails with {name} {after[name]}", tied)
-    if verdict == "untestable":
-        return Blame(None, f"the two sides cannot be mixed: {cross.label} is untestable")
-    for other in sorted((other for other in free if other in after), key=lambda other: other == PYTHON):
-        alone = axis.mixed(good, bad, other)
-        if bisection.settle(alone) == "bad":
-            moved = tuple(n for n in differences(before, axis.versions(alone)) if n != other)
-            return Blame(
-                other,
-                f"the good side fails with {other} {after[other]}, but not with {name} {after[name]}",
-                moved,
-            )
-    for other in (other for other in free if other in after):
-        if bisection.settle(axis.mixed(good, bad, name, other)) == "bad":
-            return Blame(
-                None,
-                f"it takes {name} {after[name]} and {other} {after[other]} together",
-            )
-    return Blame(
-        None, f"{name} {after[name]} alone does not bring the failure, nor does any other single change"
-    )
+        return Blame("unmixable", obstacle=str(error))
+    if not free or settled(cross).verdict == "bad":
+        return Blame("subject" if free else "inseparable", name, moved_with(name, cross))
+    if cross.verdict == "untestable":
+        return Blame("unmixable", obstacle=f"{cross.label} is untestable")
+    others = [other for other in free if other in after]
+    for other in sorted(others, key=lambda other: other == PYTHON):
+        if (alone := settled(axis.mixed(good, bad, other))).verdict == "bad":
+            return Blame("other", other, moved_with(other, alone))
+    for other in others:
+        if settled(axis.mixed(good, bad, name, other)).verdict == "bad":
+            return Blame("together", partner=other)
+    return Blame("no_single")

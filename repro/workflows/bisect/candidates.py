@@ -1,22 +1,28 @@
 """The releases between two ends, one build of each."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
+from typing import NamedTuple
 from urllib.parse import unquote
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from repro.environments.indexes.catalog import Catalog, Release
-from repro.environments.names import FAMILY, PYTHON, WELL_KNOWN_IMPORTS
+from repro.environments.names import FAMILY, PYTHON, TORCH, WELL_KNOWN_IMPORTS
 from repro.environments.resolve import pairing
+from repro.environments.resolve.lock import Requirements
 from repro.environments.resolve.specs import names_a_package, parse_specs
 from repro.errors import ReproError
+from repro.workflows.bisect.axis import Point
 
 Specs = dict[str, Requirement]
+NEW_SERIES = 4.0
+"""A release that opens a series holds months of changes; a patch release, a few."""
 
 
 def parse_ends(first: Sequence[str], last: Sequence[str]) -> tuple[str, Specs, Specs]:
@@ -33,7 +39,7 @@ def parse_ends(first: Sequence[str], last: Sequence[str]) -> tuple[str, Specs, S
     return min(differing, key=lambda n: (n == PYTHON, FAMILY.index(n) if n in FAMILY else len(FAMILY))), *ends
 
 
-def releases_of(name: str, catalog: Catalog) -> list[Release]:
+def _releases_of(name: str, catalog: Catalog) -> list[Release]:
     if name == PYTHON:
         return [Release(name=name, version=f"3.{minor}") for minor in range(7, 40)]
     return catalog.releases(name)
@@ -49,7 +55,7 @@ def _matching(spec: Requirement, releases: Sequence[Release]) -> list[Release]:
     return _within(found, min(release.source for release in found))
 
 
-def end_release(spec: Requirement, releases: Sequence[Release]) -> Release:
+def _end_release(spec: Requirement, releases: Sequence[Release]) -> Release:
     if spec.url:
         try:
             version = parse_wheel_filename(unquote(spec.url).rpartition("/")[2])[1]
@@ -59,7 +65,7 @@ def end_release(spec: Requirement, releases: Sequence[Release]) -> Release:
     return pairing.best(_matching(spec, releases), cpu=False)
 
 
-def between(
+def _between(
     first: Release, last: Release, releases: Sequence[Release], *, nightlies: bool
 ) -> dict[str, list[Release]]:
     """The builds of each version strictly between the ends, in order from the first."""
@@ -76,11 +82,7 @@ def between(
     return dict(reversed(found.items())) if first.parsed > last.parsed else found
 
 
-def of_their_sources(release: Release, first: Release, last: Release) -> bool:
-    return bool(_within([release], max(first.source, last.source)))
-
-
-def like_the_ends(builds: Sequence[Release], first: Release, last: Release) -> Release | None:
+def _like_the_ends(builds: Sequence[Release], first: Release, last: Release) -> Release | None:
     """Another kind of build, say a CPU one between two CUDA ones, would be a second variable."""
     labels = (first.parsed.local, last.parsed.local)
     by_label: Mapping[str | None, Release] = {build.parsed.local: build for build in builds}
@@ -96,10 +98,52 @@ def _kind(label: str | None) -> str:
     return found[0] if found else ""
 
 
+class Candidate(NamedTuple):
+    release: Release
+    requirements: Requirements
+
+
+def list_candidates(
+    name: str, ends: Sequence[Specs], catalog: Catalog, ask: Callable[[Specs], Requirements], nightlies: bool
+) -> dict[Point, Candidate | None]:
+    """Every point from the first end to the last; None for one that must not be installed."""
+    releases = _releases_of(name, catalog)
+    first, last = (_end_release(end[name], releases) for end in ends)
+    if first.version == last.version and not (ends[0][name].url or ends[1][name].url):
+        raise ReproError(f"both ends are {name} {first.version}")
+    inner = _between(first, last, releases, nightlies=nightlies)
+    # CPU builds at some points and not at others would be a second variable.
+    with_cpu = {release.parsed.public for release in releases if release.parsed.local == "cpu"}
+    cpu = ask({}).cpu
+    cpu_everywhere = cpu and with_cpu >= {first.version, last.version, *inner}
+    # Between the ends, the rest of the family follows by rule, and other packages stay as at the first.
+    middle = {n: Requirement(n) if n in FAMILY and s != ends[1].get(n) else s for n, s in ends[0].items()}
+    steps = [(public, _like_the_ends(builds, first, last), middle) for public, builds in inner.items()]
+    found: dict[Point, Candidate | None] = {}
+    before = first.version
+    for version, release, named in ((first.version, first, ends[0]), *steps, (last.version, last, ends[1])):
+        weight = NEW_SERIES if pairing.series(before) != pairing.series(version) else 1.0
+        point, before = Point(f"{name} {release.version if release else version}", weight), version
+        found[point] = None
+        if release is None:
+            point.unavailable = "no index has a build of it like those at the ends"
+        elif not _within([release], max(first.source, last.source)):
+            point.unavailable = "only a later index than that of the ends has it, so it may be a stranger's"
+        else:
+            exact = "==" if cpu_everywhere or name == PYTHON else "==="
+            own_wheel = named is not middle and named[name].url
+            pin = named[name] if own_wheel else Requirement(f"{name}{exact}{release.version}")
+            pin.extras, point.yanked = ends[0][name].extras, release.why_yanked
+            requirements = replace(ask(named | {name: pin}), cpu=cpu_everywhere if name == TORCH else cpu)
+            found[point] = Candidate(release, requirements)
+    point.label += " (the other build)" * (first.version == last.version)
+    return found
+
+
 def range_ends(text: str, catalog: Catalog, *, open_ended: bool) -> tuple[str, str]:
     """The first and last release that a spec admits; with `open_ended`, the last of all."""
     name, spec = next(iter(parse_specs([text]).items()))
-    releases = releases_of(name, catalog)
+    releases = _releases_of(name, catalog)
     first = _matching(spec, releases)[0]
     releases = _within(releases, first.source)
     specifier = SpecifierSet(prereleases=spec.specifier.prereleases) if open_ended else spec.specifier

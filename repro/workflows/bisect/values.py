@@ -2,120 +2,129 @@
 
 import dataclasses
 import os
-import shlex
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from repro.digest import digest
-from repro.environments.cache.kernel_caches import case_environ, interpreter_identity, with_kernel_caches
+from repro.disk import Place, decode, read_limited
+from repro.environments.cache.kernel_caches import with_kernel_caches
 from repro.environments.cache.location import cache_folder
-from repro.environments.choice import Target
-from repro.environments.errors import Unavailable
-from repro.environments.resolve.pythons import inspect
-from repro.environments.resolve.reported import read_pasted
-from repro.errors import ReproError
+from repro.environments.choice import EnvironmentChoice
+from repro.environments.resolve.reported import read_reported
+from repro.errors import ReproError, Unavailable
 from repro.machine.driver_files import read_driver_files
-from repro.machine.interpreters import find_python
-from repro.machine.variables import without_credentials
+from repro.machine.interpreters import find_python, probe
 from repro.model.case import Case
-from repro.workflows.bisect.axis import Axis, Point, Setting
-from repro.workflows.changes import stamp, stamp_named
+from repro.secrets import without_credentials
+from repro.session import Session
+from repro.workflows.bisect.axis import Axis, Point
+from repro.workflows.bisect.resume import file_times
+
+MOST_VALUES = 10_000
+LARGEST_FILE = 16 << 20
+
+
+def read_values(
+    given: Sequence[str], file: Place | None, first: Sequence[str], last: Sequence[str]
+) -> list[str]:
+    """From one named end to the other; by default, all."""
+    # Repeating the option is the way to give a value that holds a comma.
+    values = given[0].split(",") if len(given) == 1 else list(given)
+    values += [line for line in _lines(file) if not line.lstrip().startswith("#")] if file else []
+    if len(values) > MOST_VALUES:
+        raise ReproError(f"{len(values)} values are more than the limit of {MOST_VALUES}")
+    values = [
+        re.sub(r"^~(?=/)", lambda _: str(Path.home()), value.strip()) for value in values if value.strip()
+    ]
+    for end in (first, last):
+        if len(end) > 1 or (end and end[0] not in values):
+            raise ReproError(f"an end must be one of the values, not {' '.join(end)}")
+    start = values.index(first[0]) if first else None
+    stop = values.index(last[0]) if last else None
+    if start is None:
+        start = len(values) - 1 if stop == 0 else 0
+    if stop is None:
+        stop = 0 if start == len(values) - 1 else len(values) - 1
+    return values[start : stop + 1] if start <= stop else values[stop : start + 1][::-1]
+
+
+def _lines(path: Place) -> list[str]:
+    with suppress(UnicodeError):
+        if "\0" not in (text := decode(read_limited(path, LARGEST_FILE, "a list of values"))):
+            return text.splitlines()
+    raise ReproError(f"{path} is not text; save it as UTF-8, one value a line")
 
 
 class Values(Axis):
-    def __init__(self, case: Case, target: Target, values: Sequence[str]) -> None:
+    def __init__(self, session: Session, case: Case, values: Sequence[str]) -> None:
         if len(values) < 2 or len(set(values)) < len(values):
             raise ReproError("give at least two values, and each only once")
-        self.case = case
-        self._target = target
-        variables = [value or "" for value in case.env.values()]
-        places = [
-            case.command or "",
-            target.python or "",
-            target.base or "",
-            *case.args,
-            *variables,
-            *target.specs,
-        ]
-        self._mark = "{value}" if any("{value}" in place for place in places) else "{}"
-        if not any(self._mark in place for place in places):
+        self.case, self._session, self._choice = case, session, session.choice
+        marks = [mark for mark in ("{value}", "{}") if self._filled(mark, "") != (case, self._choice)]
+        if not marks:
             raise ReproError("say where the values go: put {} in --python, --env, --command or an argument")
-        self._varied = [name for name, value in case.env.items() if self._mark in (value or "")]
+        self._mark = marks[0]
+        self._varied = [name for name, value in case.workload.env.items() if self._mark in (value or "")]
         self.subject = self._varied[0] if self._varied else "value"
         self._values = {Point(without_credentials(value)): value for value in values}
         self.points = list(self._values)
-        report = read_pasted(target.report) if target.report else None
+        report = self._choice.with_report and read_reported(self._choice.with_report)
         self.identity = digest(
-            list(values), target.arguments(), report, stamp(case), [*map(self._stamp, self.points)]
+            list(values), self._choice.arguments(), report, [*map(self._state, self.points)]
         )
-        self._targets: dict[str, Target] = {}
 
-    def reproduction(self, point: Point, other: Point | None = None) -> tuple[Case, Target]:
-        case, target, value = self.case, self._target, self._values[point]
-
-        def fill(text: str) -> str:
-            return text.replace(self._mark, value)
-
-        case = replace(
-            case,
-            command=case.command and fill_command(case.command, self._mark, value),
-            args=tuple(map(fill, case.args)),
-            env={name: text and fill(text) for name, text in case.env.items()},
+    def _filled(self, mark: str, value: str) -> tuple[Case, EnvironmentChoice]:
+        choice = self._choice
+        return replace(self.case, workload=self.case.workload.filled(mark, value)), dataclasses.replace(
+            choice,
+            python=choice.python and choice.python.replace(mark, value),
+            base=choice.base and choice.base.replace(mark, value),
+            with_=tuple(spec.replace(mark, value) for spec in choice.with_),
         )
-        return case, dataclasses.replace(
-            target,
-            python=target.python and fill(target.python),
-            base=target.base and fill(target.base),
-            specs=tuple(map(fill, target.specs)),
-        )
+
+    def reproduction(self, point: Point, other: Point | None = None) -> tuple[Case, EnvironmentChoice]:
+        return self._filled(self._mark, self._values[point])
 
     def _paths(self, point: Point) -> list[str]:
         """Each place where the value could be a path, or one folder of a search path."""
         value = self._values[point]
-        parts = [part for name in self._varied for part in (self.case.env[name] or "").split(os.pathsep)]
-        return [value, *(part.replace(self._mark, value) for part in (self._target.python or "", *parts))]
+        parts = [
+            part for name in self._varied for part in self.case.workload.variable(name).split(os.pathsep)
+        ]
+        return [value, *(part.replace(self._mark, value) for part in (self._choice.python or "", *parts))]
 
-    def _stamp(self, point: Point) -> object:
-        case, target = self.reproduction(point)
-        interpreter = target.python or target.base or sys.executable
+    def _state(self, point: Point) -> object:
+        """Changes when a file, a package or a driver of this point does."""
+        case, choice = self.reproduction(point)
+        interpreter = choice.python or choice.base or sys.executable
+        python = Path(find_python(interpreter) or interpreter).absolute()
         return (
             [os.stat(path).st_mtime_ns for path in self._paths(point) if os.path.exists(path)],
-            stamp_named(case),
-            interpreter_identity(find_python(interpreter) or interpreter),
-            self._varied and read_driver_files(case_environ(case)),
+            file_times(case.workload),
+            sorted(map(str, python.parent.parent.glob("lib/python3*/site-packages/*-info"))),
+            self._varied and read_driver_files(case.workload.variables()),
         )
 
-    def open(self, point: Point) -> Setting:
+    def open(self, point: Point) -> tuple[Case, str]:
         # A mistyped driver folder fails like a broken driver, and must not be taken for one.
         for own, *others in zip(self._paths(point), *map(self._paths, self.points), strict=True):
             if "/" in own and not os.path.exists(own) and any(map(os.path.exists, others)):
                 raise Unavailable(f"{own} does not exist")
-        case, target = self.reproduction(point)
-        target = self._targets.setdefault(repr(target), target)
-        if interpreter := target.python or target.base:
+        case, choice = self.reproduction(point)
+        if interpreter := choice.python or choice.base:
             try:
-                inspect(interpreter)
+                probe(interpreter)
             except ReproError as error:
                 raise Unavailable(str(error)) from error
         identity = digest(self.identity, self._values[point])
-        return Setting(*target.prepare(with_kernel_caches(case, cache_folder(target.cache_dir), identity)))
+        return self._session.prepare(
+            with_kernel_caches(case, cache_folder(choice.cache_dir), identity), choice
+        )
 
     def versions(self, point: Point) -> dict[str, str]:
         return {self.subject: point.label} | (point.results[0].versions if point.results else {})
-
-
-def fill_command(command: str, mark: str, value: str) -> str:
-    """The value stays one word of text, also where the mark stands between quotes."""
-    filled, quote, escaped = "", "", False
-    for index, part in enumerate(command.split(mark)):
-        if index:
-            word = shlex.quote(value)
-            filled += word if word == value else f"{quote}{word}{quote}"
-        for character in part:
-            if not escaped and character in (quote or "'\""):
-                quote = "" if quote else character
-            escaped = not escaped and character == "\\" and quote != "'"
-        filled += part
-    return filled

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection
 from enum import Enum
+from itertools import chain, repeat
 
 from msgspec import Struct
 
 from repro.model.machine import is_check
 from repro.model.outcome import Outcome
 from repro.store.facts import Change, changes
+from repro.store.runs import Run
 from repro.store.snapshot import Snapshot, Tally
+from repro.workflows.failure import Signed, same_failure
 
 SLOWER_FACTOR = 2
 SLOWER_SECONDS = 2.0
@@ -46,6 +49,10 @@ class Comparison(Struct, kw_only=True):
     old: Snapshot | None
     """None when no baseline has been accepted."""
     new: Snapshot
+    run: Run | None
+    """Behind `new`, unless that is a baseline."""
+    other_rules: bool
+    """The two sides were signed by releases with other rules."""
     changes: list[Change]
     differences: list[Difference]
 
@@ -59,14 +66,29 @@ class Comparison(Struct, kw_only=True):
         return unseen_and_empty or any(difference.regression for difference in self.differences)
 
 
-def classify(old: Tally | None, new: Tally | None) -> tuple[Kind, bool] | None:
+def unknown_failures(old: Tally | None, new: Tally, other_rules: bool) -> list[str | None]:
+    """The signatures of the new failures that are none of the old."""
+    known, found = (_signed(tally) if tally else [] for tally in (old, new))
+    return [
+        failure.signature
+        for failure in found
+        if not any(same_failure(each, failure, other_rules=other_rules) for each in known)
+    ]
+
+
+def _signed(tally: Tally) -> list[Signed]:
+    """A line that a person wrote has no symptoms."""
+    return [*map(Signed, tally.signatures, chain(tally.symptoms, repeat(())))]
+
+
+def classify(old: Tally | None, new: Tally | None, other_rules: bool) -> tuple[Kind, bool] | None:
     """The class of one case and whether it is a regression; None when there is nothing to say."""
     before = old if old and old.runs else None
     if new is None or not new.runs:
         if before:
             return Kind.LOST_COVERAGE, True
         return (Kind.NEW_CASE, False) if new and not old else None
-    unseen = not set(new.signatures).issubset(before.signatures if before else ())
+    unseen = bool(unknown_failures(before, new, other_rules))
     # Kernels are picked by shape, so a smaller run says nothing of the size that ran before.
     if before and new.reduced and not before.reduced and not unseen:
         return Kind.LOST_COVERAGE, True
@@ -84,19 +106,23 @@ def classify(old: Tally | None, new: Tally | None) -> tuple[Kind, bool] | None:
     return (Kind.MUCH_SLOWER, False) if slow and new.reduced == before.reduced else None
 
 
-def compare(old: Snapshot | None, new: Snapshot, forbidden_skips: Collection[str] = ()) -> Comparison:
+def compare(
+    old: Snapshot | None, new: Snapshot, forbidden_skips: Collection[str] = (), *, run: Run | None = None
+) -> Comparison:
     earlier = old.cases if old else {}
-    differences = []
+    differences, other_rules = [], old is not None and old.signature_rules != new.signature_rules
     for case in {**new.cases, **earlier}:
         before, now = earlier.get(case), new.cases.get(case)
-        verdict = classify(before, now)
+        verdict = classify(before, now, other_rules)
         if case in forbidden_skips and not (verdict and verdict[1] and now and now.failures):
             verdict = Kind.REQUIRED, True
         if verdict and not (is_check(case) and _says_nothing(verdict[0], before, new, case)):
             differences.append(Difference(case, *verdict, before, now))
     differences.sort(key=lambda difference: (not difference.regression, _ORDER[difference.kind]))
     found = changes(old.facts, new.facts) if old else []
-    return Comparison(old=old, new=new, changes=found, differences=differences)
+    return Comparison(
+        old=old, new=new, run=run, other_rules=other_rules, changes=found, differences=differences
+    )
 
 
 def _says_nothing(kind: Kind, before: Tally | None, new: Snapshot, check: str) -> bool:

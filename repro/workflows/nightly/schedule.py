@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from repro.disk import encode, reading
 from repro.machine.visibility import MASKS
@@ -14,11 +13,12 @@ from repro.model.case import Case
 from repro.model.environment import Environment
 from repro.model.machine import Fingerprint, Identity
 from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model.result import SIGNATURE_RULES, Result, by_case
 from repro.store.facts import facts_of
 from repro.store.harm import lasting_harm
-from repro.store.runs import Run, RunInfo, read_run, readable_runs
-from repro.store.snapshot import Snapshot, by_case, tally
+from repro.store.records import FORMAT_VERSION, RunInfo
+from repro.store.runs import Run, read_run, readable_runs
+from repro.store.snapshot import Snapshot, tally
 from repro.workflows.nightly.comparison import Kind, classify
 from repro.workflows.required import is_required
 
@@ -31,16 +31,13 @@ def plan_digest(
     """Equal for two nights on which neither the machine nor the cases differ."""
     # A rebuilt driver may keep its version.
     sizes = sorted(file.size for file in machine.driver_files)
-    specs = [
-        replace(
-            case,
-            script=None,
-            env={name: value for name, value in case.env.items() if name not in MASKS.values()},
-        )
-        for case in cases
-    ]
-    described = msgspec.json.decode(encode((facts_of(machine, environments, {}), sizes, specs, options)))
-    digest = hashlib.sha256(msgspec.json.encode(described, order="sorted"))
+    # Where a script is installed, and which of a node's GPUs it is given, are no change.
+    masks = dict.fromkeys(MASKS.values())
+    specs = [msgspec.json.decode(encode(case.with_env(masks))) for case in cases]
+    for spec in specs:
+        spec["workload"].pop("path", None)
+    described = (FORMAT_VERSION, SIGNATURE_RULES, facts_of(machine, environments, {}), sizes, specs, options)
+    digest = hashlib.sha256(msgspec.json.encode(msgspec.json.decode(encode(described)), order="sorted"))
     for file in _sources(cases):
         with reading(file):
             digest.update(hashlib.sha256(file.read_bytes()).digest())
@@ -49,11 +46,9 @@ def plan_digest(
 
 def _sources(cases: Sequence[Case]) -> Iterator[Path]:
     """The scripts, and the modules and packages beside them, which they may import."""
-    named = [word.strip("'\";") for case in cases for word in (case.command or "").split()]
-    scripts = [case.script for case in cases if case.script] + [
-        word for word in named if word.endswith((".py", ".sh"))
-    ]
-    files = [Path(script) for script in dict.fromkeys(scripts) if os.path.isfile(script)]
+    named = [word for case in cases for word in case.workload.named_files() if word.endswith((".py", ".sh"))]
+    scripts = [*filter(None, (case.workload.script for case in cases)), *map(Path, named)]
+    files = [script for script in dict.fromkeys(scripts) if os.path.isfile(script)]
     yield from files
     for folder in dict.fromkeys(file.resolve().parent for file in files):
         packages = (module for init in folder.glob("*/__init__.py") for module in init.parent.rglob("*.py"))
@@ -105,11 +100,11 @@ def still_to_run(cases: Sequence[Case], done: Sequence[Result], times: int) -> l
 
 def worth_retrying(cases: Sequence[Case], done: Sequence[Result], baseline: Snapshot | None) -> list[Case]:
     """Those for which only more runs can tell a change from chance."""
-    ran = by_case(done)
+    ran, other_rules = by_case(done), baseline is not None and baseline.signature_rules != SIGNATURE_RULES
 
     def unsettled(results: list[Result]) -> bool:
         old = baseline.cases.get(results[0].case) if baseline else None
-        kind = (classify(old, tally(results)) or (None,))[0]
+        kind = (classify(old, tally(results), other_rules) or (None,))[0]
         in_doubt = kind in _UNSETTLED or (kind is Kind.STILL_FAILING and old is not None and old.flaky)
         return in_doubt and not any(result.suspect or lasting_harm(result) for result in results)
 

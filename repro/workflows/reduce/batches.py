@@ -26,7 +26,7 @@ def changes_of(batch: Iterable[Edit]) -> dict[cst.CSTNode, tuple[cst.CSTNode, ..
     return {node: new for edit in batch for node, new in edit.changes.items()}
 
 
-class Planner:
+class Batcher:
     def __init__(self) -> None:
         self._chances: dict[Hashable, float] = {}
         self._losses: Counter[Risks] = Counter()

@@ -1,4 +1,4 @@
-"""A stand-in for the script's folder and the working folder, in which a candidate may write.
+"""A copy of the script's folder and the working folder, in which a candidate may write.
 
 Folders are made anew and small files are copied, so `checkpoints/last.pt` can be overwritten.
 What is large is a link to the real thing: readable, and guarded by Landlock.
@@ -18,13 +18,13 @@ MOST_ENTRIES = 2_000
 """Beyond this many, further folders are linked whole."""
 LARGEST_FOLDER = 50_000
 LARGEST_COPY, ALL_COPIES = 64 << 20, 256 << 20
-Plan = dict[Path, Literal["folder", "copy", "link"]]
+CopyPlan = dict[Path, Literal["folder", "copy", "link"]]
 """By real path, parents first."""
 
 
-def plan_mirror(folders: Sequence[Path], leave_out: Sequence[Path]) -> Plan:
-    """`folders` are real, absolute paths. Their parents are mirrored too, for the sake of `../data`."""
-    plan: Plan = {path: "folder" for folder in folders for path in [*reversed(folder.parents), folder]}
+def plan_copy(folders: Sequence[Path], leave_out: Sequence[Path]) -> CopyPlan:
+    """`folders` are real, absolute paths. Their parents are made too, for the sake of `../data`."""
+    plan: CopyPlan = {path: "folder" for folder in folders for path in [*reversed(folder.parents), folder]}
     parents = [path for path in plan if path not in folders]
     queue, room = deque(dict.fromkeys(folders)), ALL_COPIES
     while queue:
@@ -84,8 +84,8 @@ def remove(path: str | Path) -> None:
         os.unlink(path)
 
 
-class Mirror:
-    def __init__(self, root: Path, plan: Plan) -> None:
+class FolderCopy:
+    def __init__(self, root: Path, plan: CopyPlan) -> None:
         self._root = root
         self._plan = {str(self.path(real)): (real, kind) for real, kind in plan.items()}
         self._made: dict[str, tuple[int, ...]] = {}

@@ -18,11 +18,11 @@ from repro.workflows.reduce.program import Program
 
 NOTES = "repro-watch.txt"
 """A watched run writes this file in its temporary folder."""
-_SPY = Path(__file__).with_name("value_recorder.py")
+_RECORDER = Path(__file__).with_name("value_recorder.py")
 _START = f"""
-_repro_spy = {{}}
-exec(__import__("pathlib").Path({str(_SPY)!r}).read_text(), _repro_spy)
-_repro_spy = _repro_spy["Spy"](__import__("os").environ["TMPDIR"] + "/{NOTES}")
+_repro_record = {{}}
+exec(__import__("pathlib").Path({str(_RECORDER)!r}).read_text(), _repro_record)
+_repro_record = _repro_record["Recorder"](__import__("os").environ["TMPDIR"] + "/{NOTES}")
 """
 _WATCHED = (cst.Name, cst.Attribute, cst.Subscript, cst.Call, cst.BinaryOperation, cst.IfExp, cst.Comparison)
 _BY_HAND = re.compile(r"(^|[:;])\s*(raise|assert)\b|exit\(")
@@ -30,7 +30,7 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _HARMLESS_STRING = re.compile(r"nan|-?inf|(cpu|cuda|xpu|ocl|opencl|privateuseone)(:\d+)?")
 
 
-class Watch:
+class Instrumented:
     """A copy of the script that reports on itself, and the reading of its report."""
 
     def __init__(self, context: Context) -> None:
@@ -76,8 +76,8 @@ class _Wrap(cst.CSTTransformer):
         if isinstance(updated_node, cst.BaseExpression):
             # The parentheses are for `return(x)`.
             args = [number, cst.Arg(updated_node)]
-            return cst.Call(cst.Name("_repro_spy"), args, lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-        mark = cst.SimpleStatementLine([cst.Expr(cst.Call(cst.Name("_repro_spy"), [number]))])
+            return cst.Call(cst.Name("_repro_record"), args, lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
+        mark = cst.SimpleStatementLine([cst.Expr(cst.Call(cst.Name("_repro_record"), [number]))])
         return cst.FlattenSentinel([mark, updated_node])
 
 

@@ -2,19 +2,22 @@
 
 import glob
 import os
+import tempfile
 import threading
-from concurrent.futures import CancelledError
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from repro.disk import writing
-from repro.engine.controller.engine import Engine
 from repro.engine.worker import _repro_landlock as landlock
 from repro.environments.cache import kernel_caches
+from repro.errors import ReproError
 from repro.model.case import Case
+from repro.model.limits import Limits
 from repro.model.result import Result
-from repro.workflows.reduce.folder_copy import Mirror, Plan, remove
+from repro.session import Session
+from repro.workflows.reduce.folder_copy import CopyPlan, FolderCopy, remove
 
 SHARED_MEMORY = Path("/dev/shm")
 GPU_NODES = ("/dev/dri", "/dev/accel", "/dev/nvidia*", "/dev/kfd", "/dev/dxg")
@@ -27,8 +30,9 @@ def gpu_nodes() -> list[str]:
 
 def real_paths(case: Case) -> tuple[Path, Path]:
     """The script and the working folder."""
-    cwd = Path(case.cwd or ".").resolve()
-    return (cwd / str(case.script)).resolve(), cwd
+    if case.workload.script is None:
+        raise ReproError("only a script can be reduced")
+    return case.workload.script.resolve(), Path(case.workload.cwd or ".").resolve()
 
 
 def why_unguarded(case: Case) -> str | None:
@@ -40,49 +44,62 @@ def why_unguarded(case: Case) -> str | None:
 
 
 class Sandbox:
-    """One engine with one scratch folder. It runs one candidate at a time."""
+    """One session with one scratch folder. It runs one candidate at a time."""
 
-    def __init__(self, engine: Engine, folder: Path, plan: Plan, case: Case, python: str) -> None:
-        self._engine, self._python = engine, python
+    def __init__(self, session: Session, folder: Path, plan: CopyPlan, case: Case, python: str) -> None:
+        self._session, self._python = session, python
         self._running = threading.Lock()
         self._stopped = False
-        self._mirror = Mirror(folder / "root", plan)
-        script, cwd = map(self._mirror.path, real_paths(case))
+        self._copy = FolderCopy(folder / "root", plan)
+        script, cwd = map(self._copy.path, real_paths(case))
         self._script, self.temporary = script, folder / "tmp"
         caches = {name: folder / "cache" / name.lower() for name in _CACHES}
         for cache in caches.values():
             cache.mkdir(parents=True)
         env = {name: str(path) for name, path in {**caches, "TMPDIR": self.temporary}.items()}
         writable = (str(folder), os.devnull, str(SHARED_MEMORY), *gpu_nodes())
-        self._case = replace(
-            case,
-            script=str(script),
-            cwd=str(cwd),
-            # pyopencl keeps its cache in XDG_CACHE_HOME, where other libraries keep their downloads.
-            env={**case.env, **env, "PWD": str(cwd), "PYOPENCL_NO_CACHE": "1"},
-            writable=tuple(filter(os.path.exists, writable)) if landlock.available() else None,
-        )
+        # pyopencl keeps its cache in XDG_CACHE_HOME, where other libraries keep their downloads.
+        case = case.with_env({**env, "PWD": str(cwd), "PYOPENCL_NO_CACHE": "1"})
+        confined = tuple(filter(os.path.exists, writable)) if landlock.available() else None
+        self._case = case.with_workload(path=str(script), cwd=str(cwd)).with_limits(writable=confined)
 
-    def run(self, source: str, limits: Case, *, fork: bool) -> Result:
+    def run(self, source: str, limits: Limits, *, fork: bool) -> Result:
         with self._running:
             if self._stopped:
                 raise CancelledError
-            return self._run(source, limits, fork)
+            with writing(self.temporary.parent, "the scratch files"):
+                self._copy.restore()
+                remove(self.temporary)
+                self.temporary.mkdir()
+                # It may be a link to the original, and this process is not confined.
+                remove(self._script)
+                self._script.write_text(source, "utf-8")
+            case = self._case.with_limits(timeout=limits.timeout, stall=limits.stall)
+            return self._session.run(case, self._python, fork=fork, confirm=False)
 
     def stop(self) -> None:
         """From another thread: ends the running candidate, and refuses any more."""
         self._stopped = True
         while not self._running.acquire(timeout=0.05):
-            self._engine.abort()
+            self._session.engine.abort()
         self._running.release()
 
-    def _run(self, source: str, limits: Case, fork: bool) -> Result:
-        with writing(self.temporary.parent, "the scratch files"):
-            self._mirror.restore()
-            remove(self.temporary)
-            self.temporary.mkdir()
-            # It may be a link to the original, and this process is not confined.
-            remove(self._script)
-            self._script.write_text(source, "utf-8")
-        case = replace(self._case, timeout=limits.timeout, stall=limits.stall)
-        return self._engine.run(case, self._python, fork=fork, confirm=False)
+
+def usual_jobs(first: Result) -> int:
+    runtimes = {library.runtime for library in first.evidence.libraries}
+    on_gpu = gpu_nodes() and runtimes & {"CUDA", "Level Zero", "OpenCL"}
+    return 1 if on_gpu else min(2, len(os.sched_getaffinity(0)))
+
+
+@contextmanager
+def open_sandboxes(
+    session: Session, scratch: Path, plan: CopyPlan, case: Case, python: str, count: int
+) -> Iterator[tuple[Executor, list[Sandbox]]]:
+    """Each with a thread to run in."""
+    with ThreadPoolExecutor(count) as pool, ExitStack() as stack:
+        boxes = []
+        for _ in range(count):
+            folder = Path(tempfile.mkdtemp(prefix="", dir=scratch))
+            boxes.append(Sandbox(stack.enter_context(session.beside()), folder, plan, case, python))
+            stack.callback(boxes[-1].stop)
+        yield pool, boxes

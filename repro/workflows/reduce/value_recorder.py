@@ -14,7 +14,7 @@ LARGEST_READ = 4096
 """Reading a larger tensor could start OpenMP's threads, and so change what the script does."""
 
 
-class Spy:
+class Recorder:
     def __init__(self, path: str) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._counts: dict[int, int] = {}

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from repro.disk import reading
+from repro.disk import decode, read_limited
 from repro.errors import ReproError
 
 BUILT_IN = Path(__file__).with_name("settings.toml")
@@ -37,7 +37,7 @@ class Setting(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     each: Literal["import order", "OpenCL driver"] | None = None
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class _SettingsFile(Struct, forbid_unknown_fields=True):
     setting: list[Setting]
 
 
@@ -47,12 +47,9 @@ def read_settings(extra: Sequence[Path] = ()) -> list[Setting]:
 
 
 def _read(path: Path) -> list[Setting]:
-    with reading(path), path.open("rb") as file:
-        data = file.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
-        raise ReproError(f"{path} is larger than {LARGEST_FILE >> 20} MB; is it a settings file?")
     try:
-        settings = msgspec.toml.decode(data.decode("utf-8-sig"), type=_File).setting
+        text = decode(read_limited(path, LARGEST_FILE, "a settings file"))
+        settings = msgspec.toml.decode(text, type=_SettingsFile).setting
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ReproError(f"{path}: bad settings: {error}") from error
     for setting in settings:

@@ -1,112 +1,147 @@
 """One whole sweep: measure the failure, try each setting, and rule out luck."""
 
+import shlex
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
+from typing_extensions import Unpack
 
+from repro.disk import Place, Places
+from repro.environments.choice import listed
+from repro.errors import ReproError
 from repro.machine.cpu import read_cpu
 from repro.model.case import Case
+from repro.model.findings import Findings, Workaround
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.workflows.failure import derived_limits, first_limits, same_failure
-from repro.workflows.rate import Rate, clean_runs_needed, first_failure, measure
-from repro.workflows.sweep.settings import EMPTY, Setting
+from repro.session import Session
+from repro.workflows.belief import Rate, passes_needed
+from repro.workflows.failure import BySignature, Failure
+from repro.workflows.limits import derived_limits, first_limits
+from repro.workflows.options import Options, start_search
+from repro.workflows.sampling import Sample, first_failure, measure
+from repro.workflows.shell import shell_command
+from repro.workflows.sweep.settings import EMPTY, read_settings
 from repro.workflows.sweep.trials import Trial, make_trials
 
 BASELINE_FAILURES = 5
 RISK = 0.01
 """The chance that a whole sweep reports any effect that is only luck."""
 Effect = Literal["avoids", "changes", "none", "undecided"]
-Run = Callable[[Case], Result]
 
 
 @dataclass
-class Verdict:
+class Attempt:
     trial: Trial
     effect: Effect
     results: list[Result]
-    why: str = ""
-    """For an undecided one."""
+    control: Rate | None = None
+    """Set when it is undecided because the failure has grown this rare without the setting too."""
+
+    def command(self, python: str = "python") -> str:
+        return shell_command(self.trial.case, python).replace(f"={shlex.quote(EMPTY)} ", '="$(mktemp -d)" ')
 
 
 @dataclass
 class Sweep:
-    """Its fields say where it stands, also after Ctrl-C."""
-
     case: Case
-    settings: Sequence[Setting]
-    runs: int | None = None
-    on_step: Callable[[str], None] = lambda _: None
-    rate: Rate = field(default_factory=Rate)
-    trials: list[Trial] = field(default_factory=list)
-    verdicts: list[Verdict] = field(default_factory=list)
+    python: str
+    sample: Sample
+    """The runs with no setting changed."""
+    attempts: list[Attempt] = field(default_factory=list)
     finished: bool = False
 
-    def having(self, effect: Effect) -> list[Verdict]:
-        return [verdict for verdict in self.verdicts if verdict.effect == effect]
+    def having(self, effect: Effect) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.effect == effect]
 
-    def run(self, run_unchanged: Run, run_changed: Run, folder: Path) -> None:
-        self._run = run_changed
-        self.on_step("reproducing the failure")
-        self.rate = first_failure(iter(partial(run_unchanged, first_limits(self.case)), None), self.runs)
-        first = self.rate.failures[0]
-        case = derived_limits(self.case, first)
-        self.on_step(f"measuring how often it fails: {first.signature}")
-        results = iter(partial(run_unchanged, case), None)
-        measure(self.rate, results, lambda result: result.outcome.failed, BASELINE_FAILURES, self.runs)
-        libraries = [library for result in self.rate.failures for library in result.evidence.libraries]
-        self.trials = make_trials(self.settings, case, libraries, read_cpu(), folder)
-        risk = RISK / max(len(self.trials), 1)
-        for number, trial in enumerate(self.trials, 1):
-            solved = {verdict.trial.setting.group for verdict in self.having("avoids")} - {""}
-            if trial.setting.group not in solved:
-                self.on_step(f"[{number}/{len(self.trials)}] {trial.name}")
-                self.verdicts.append(self._try(trial, risk))
-        self.finished = True
+    @property
+    def workarounds(self) -> list[Workaround]:
+        return [Workaround(attempt.trial.name, attempt.command()) for attempt in self.having("avoids")]
 
-    def _try(self, trial: Trial, risk: float) -> Verdict:
+
+def sweep(
+    workload: Place | None = None,
+    *,
+    settings: Places = (),
+    runs: int | None = None,
+    **options: Unpack[Options],
+) -> Sweep:
+    """Reruns a failing case with one setting changed at a time. Raises NothingToStudy if it does not fail."""
+    session, case = start_search(workload, options)
+    known, say = read_settings([*map(Path, listed(settings))]), session.observer.step
+    with session:
+        case, python = session.prepare(case)
+        session.environment(case, python)
+        journal = session.store_in()
+        say("reproducing the failure")
+        first = replace(case, limits=first_limits(case.limits))
+        sample = first_failure(iter(partial(session.run, first, python), None), runs)
+        case = replace(case, limits=derived_limits(case.limits, sample.failures[0]))
+        say(f"measuring how often it fails: {sample.failures[0].signature}")
+        unchanged = iter(partial(session.run, case, python), None)
+        measure(sample, unchanged, lambda result: result.outcome.failed, BASELINE_FAILURES, runs)
+        libraries = [library for result in sample.failures for library in result.evidence.libraries]
+        trials = make_trials(known, case, libraries, read_cpu(), journal.folder)
+        answer = Sweep(case, python, sample)
+        trier = _Trier(session, python, BySignature(sample.failures), RISK / max(len(trials), 1))
+        try:
+            for number, trial in enumerate(trials, 1):
+                solved = {attempt.trial.setting.group for attempt in answer.having("avoids")} - {""}
+                if trial.setting.group not in solved:
+                    say(f"[{number}/{len(trials)}] {trial.name}")
+                    answer.attempts.append(trier.attempt(trial, sample.rate))
+            answer.finished = True
+        except (KeyboardInterrupt, ReproError):
+            if answer.attempts:
+                session.observer.so_far(answer)
+            raise
+        finally:
+            for signature in {failure.signature for failure in sample.failures}:
+                journal.add_findings(
+                    Findings(case=case.name, signature=signature, workarounds=answer.workarounds)
+                )
+    return answer
+
+
+@dataclass
+class _Trier:
+    session: Session
+    python: str
+    failure: Failure
+    risk: float
+
+    def attempt(self, trial: Trial, rate: Rate) -> Attempt:
         results: list[Result] = []
-        needed = clean_runs_needed(self.rate, risk)
-        if verdict := self._refute(trial, results, needed):
-            return verdict
+        if effect := self._refute(trial, results, rate):
+            return Attempt(trial, effect, results)
         # A cache that has filled or a file that is now there can end a failure, or make it rare.
-        now = Rate()
-        while len(now.failures) < BASELINE_FAILURES:
-            if now.runs >= needed * (len(now.failures) + 1):
-                state = f"rare ({now})" if now.failures else "gone"
-                why = f"the failure is now {state} without this setting too"
-                return Verdict(trial, "undecided", results, why)
-            now.runs += 1
-            now.failures += filter(self._is_known, [self._run_once(trial.control)])
-        return self._refute(trial, results, clean_runs_needed(now, risk)) or Verdict(
-            trial, "changes" if any(each.outcome.failed for each in results) else "avoids", results
-        )
+        now, patience = Sample(), passes_needed(rate, self.risk, wary=True)
+        if not now.fill(self._runs(trial.control), self.failure.shows, BASELINE_FAILURES, patience):
+            return Attempt(trial, "undecided", results, now.rate)
+        effect = self._refute(trial, results, now.rate)
+        changed = any(result.outcome.failed for result in results)
+        return Attempt(trial, effect or ("changes" if changed else "avoids"), results)
 
-    def _refute(self, trial: Trial, results: list[Result], needed: int) -> Verdict | None:
-        """Adds runs to `results` until there are `needed`, or one settles the matter."""
-        while len(results) < needed:
-            result = self._run_once(trial.case)
-            results.append(result)
-            if self._is_known(result):
-                return Verdict(trial, "none", results)
-            if result.outcome is Outcome.SKIP:
-                return Verdict(trial, "undecided", results, f"it skips itself: {result.reason}")
-            if result.outcome is Outcome.TIMEOUT:
-                why = f"still making progress after {result.seconds:.0f} s; raise --timeout to see it end"
-                return Verdict(trial, "undecided", results, why)
+    def _refute(self, trial: Trial, results: list[Result], rate: Rate) -> Effect | None:
+        """Adds runs to `results` until luck is ruled out, or one settles the matter."""
+        runs = self._runs(trial.case)
+        while len(results) < passes_needed(rate, self.risk, wary=True):
+            results.append(next(runs))
+            if self.failure.shows(results[-1]):
+                return "none"
+            if results[-1].outcome in (Outcome.SKIP, Outcome.TIMEOUT):
+                return "undecided"
         return None
 
-    def _is_known(self, result: Result) -> bool:
-        return any(same_failure(failure, result) for failure in self.rate.failures)
-
-    def _run_once(self, case: Case) -> Result:
-        with tempfile.TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True) as scratch:
-            empty = {
-                name: tempfile.mkdtemp(dir=scratch) for name, value in case.env.items() if value == EMPTY
-            }
-            return self._run(replace(case, env={**case.env, **empty}))
+    def _runs(self, case: Case) -> Iterator[Result]:
+        emptied = [name for name, value in case.workload.env.items() if value == EMPTY]
+        while True:
+            with tempfile.TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True) as scratch:
+                folders = {name: tempfile.mkdtemp(dir=scratch) for name in emptied}
+                result = self.session.run(case.with_env(folders), self.python, store=False)
+            yield result

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from repro.machine.driver_files import read_driver_files
 from repro.model.case import Case
 from repro.model.evidence import Library
 from repro.model.machine import Cpu
-from repro.workflows.sweep.imports import import_orders
+from repro.workflows.sweep.import_orders import import_orders
 from repro.workflows.sweep.settings import Setting
 
 
@@ -43,19 +41,19 @@ def make_trials(
     settings: Sequence[Setting], case: Case, libraries: Sequence[Library], cpu: Cpu, folder: Path
 ) -> list[Trial]:
     """`folder` takes the copies of the script that other import orders need."""
-    current = {name: value for name, value in {**os.environ, **case.env}.items() if value is not None}
-    trials = []
+    current = case.workload.variables()
+    script, trials = case.workload.script, []
     for setting in settings:
         if not applies(setting, libraries, cpu):
             continue
         changed = _changed(case, setting, current)
         if setting.each == "OpenCL driver":
             for name, env in _single_drivers(libraries, current):
-                trials.append(Trial(name, replace(changed, env={**changed.env, **env}), case, setting))
+                trials.append(Trial(name, changed.with_env(env), case, setting))
         elif setting.each == "import order":
-            for name, script, control in import_orders(case, folder):
+            for name, copy, control in import_orders(script, folder) if script else ():
                 trials.append(
-                    Trial(name, replace(changed, script=script), replace(case, script=control), setting)
+                    Trial(name, changed.with_workload(path=copy), case.with_workload(path=control), setting)
                 )
         elif changed != case:
             trials.append(Trial(setting.name, changed, case, setting))
@@ -68,7 +66,7 @@ def _changed(case: Case, setting: Setting, current: Mapping[str, str]) -> Case:
     for name, first in setting.prepend.items():
         env[name] = ":".join(filter(None, [first, current.get(name)]))
     env.update(dict.fromkeys(setting.unset))
-    limits = dict(case.limits)
+    limits = dict(case.limits.resources)
     for name, wanted in setting.limits.items():
         soft, hard = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
         value = resource.RLIM_INFINITY if wanted == "unlimited" else wanted
@@ -77,7 +75,7 @@ def _changed(case: Case, setting: Setting, current: Mapping[str, str]) -> Case:
         if value != limits.get(name, soft):
             limits[name] = value
     new = {name: value for name, value in env.items() if value != current.get(name)}
-    return replace(case, env={**case.env, **new}, limits=limits)
+    return case.with_env(new).with_limits(resources=limits)
 
 
 def _single_drivers(

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from repro.digest import digest
 from repro.environments.files import place, walk
 from repro.environments.resolve.lock import Base
-from repro.environments.resolve.pythons import Installation
+from repro.machine.interpreters import Interpreter
 
 LARGEST_COPY = 1 << 20
 """Smaller files are copied, so that a script which edits one cannot reach the original."""
@@ -25,15 +25,15 @@ def _installed(sites: Collection[str]) -> dict[str, Distribution]:
     return found
 
 
-def read_base(installation: Installation) -> Base:
-    sites = installation.sites
+def read_base(interpreter: Interpreter) -> Base:
+    sites = interpreter.sites
     files = sorted((path, stat.st_size, stat.st_mtime_ns) for site in sites for path, stat in walk(site))
     versions = {name: distribution.version for name, distribution in _installed(sites).items()}
-    return Base(prefix=installation.prefix, sites=sites, versions=versions, state=digest(files))
+    return Base(prefix=interpreter.prefix, sites=sites, versions=versions, state=digest(files))
 
 
 def copy_metadata(base: Base, site: Path) -> None:
-    """Enough for uv to plan against, as if the packages were there."""
+    """Enough for uv to resolve against, as if the packages were there."""
     for name, distribution in _installed(base.sites).items():
         if name not in base.dropped:
             folder = site / f"{name.replace('-', '_')}-{distribution.version}.dist-info"

@@ -1,7 +1,7 @@
 """Puts off the download of large libraries that few scripts open.
 
 A stand-in has the wheel's metadata and every file name, read from the archive's index by range requests.
-`watching` notices the moment anything opens such a file; that run is then thrown away and made again with
+`StandIns` notices the moment anything opens such a file; that run is then thrown away and made again with
 the real wheel, so the verdict never rests on a stand-in.
 """
 
@@ -11,16 +11,17 @@ import os
 import re
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import requests
+from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from repro.environments.indexes.catalog import TIMEOUT, open_session
 from repro.environments.indexes.settings import Indexes
-from repro.environments.resolve.lock import Wheel
+from repro.environments.resolve.lock import Lock, Requirements, Wheel
 
 _TRITON = re.compile(r"(pytorch-)?triton(-xpu|-rocm)?")
 _CUDA = re.compile(r"nvidia-(cudnn|cusolver)(-cu\d+)?")
@@ -28,8 +29,52 @@ _LOADED_WITH_TORCH = re.compile(r"nvidia/.*(/__init__\.py|/libcudnn\.so[.\d]*)|n
 _IN_OPEN = 0x20
 
 
-def can_stand_in(wheel: Wheel) -> bool:
-    """A wrong guess costs one run, never a verdict."""
+class StandIns:
+    """Chooses the stand-ins of one search, and learns from its runs which packages it cannot do without."""
+
+    def __init__(self, needed: Collection[str]) -> None:
+        self._needed = set(needed)
+        self._events: BinaryIO | None = None
+        self._watches: dict[int, str] = {}
+        self._packages: set[str] = set()
+
+    def lean(self, lock: Lock, requirements: Requirements, uncached: Collection[Wheel]) -> Lock:
+        """A wrong guess costs one run, never a verdict."""
+        needed = {
+            *self._needed,
+            *requirements.named,
+            *(Requirement(text).name for text in requirements.needed),
+        }
+        wheels = (
+            replace(wheel, key=f"{wheel.key}-lean", stand_in=True, size=0)
+            if _is_rarely_opened(wheel) and wheel.name not in needed and wheel in uncached
+            else wheel
+            for wheel in lock.wheels
+        )
+        return replace(lock, wheels=tuple(wheels))
+
+    def watch(self, files: Mapping[str, str]) -> None:
+        """Takes each hollow file's package. -1 stands for a watch that was refused, and for lost events."""
+        libc = ctypes.CDLL(None)
+        descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._events = open(descriptor, "rb", buffering=0) if descriptor >= 0 else None  # noqa: SIM115
+        self._watches = {
+            libc.inotify_add_watch(descriptor, os.fsencode(f), _IN_OPEN): n for f, n in files.items()
+        }
+        self._packages = set(files.values())
+
+    def opened(self) -> set[str]:
+        """The packages of which a file was opened since `watch`. They get no stand-in again."""
+        seen = {-1} & self._watches.keys()
+        if self._events:
+            with self._events:
+                seen |= {watch for watch, *_ in struct.iter_unpack("iIII", self._events.read() or b"")}
+        opened = self._packages if -1 in seen else {self._watches[watch] for watch in seen}
+        self._needed |= opened
+        return opened
+
+
+def _is_rarely_opened(wheel: Wheel) -> bool:
     idle = _TRITON.fullmatch(wheel.name) or (
         _CUDA.fullmatch(wheel.name) and not os.path.exists("/dev/nvidiactl")
     )
@@ -93,26 +138,3 @@ def write_stand_in(wheel: Wheel, site: Path, indexes: Indexes) -> list[Path] | N
             # With bytecode cached, a later import would not open the watched file.
             (path.parent / "__pycache__").touch()
     return hollow
-
-
-@contextmanager
-def watching(files: Mapping[str, str]) -> Iterator[set[str]]:
-    """Takes each file's package. On leaving, the set holds the packages of which a file was opened."""
-    opened: set[str] = set()
-    if not files:
-        yield opened
-        return
-    libc = ctypes.CDLL(None)
-    descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-    if descriptor < 0:
-        yield set(files.values())
-        return
-    with open(descriptor, "rb", buffering=0) as events:
-        watches = {libc.inotify_add_watch(descriptor, os.fsencode(f), _IN_OPEN): n for f, n in files.items()}
-        yield opened
-        # -1 stands for a watch that was refused, and for events that were lost.
-        seen = {-1} & watches.keys()
-        with suppress(BlockingIOError):
-            while data := events.read(1 << 16):
-                seen |= {watch for watch, *_ in struct.iter_unpack("iIII", data)}
-        opened |= set(files.values()) if -1 in seen else {watches[watch] for watch in seen}

@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from repro.disk import writing
-from repro.environments.cache.entries import About, Shelf
+from repro.environments.cache.entries import About, Entries
 from repro.environments.files import walk
 
 KERNELS_IN_USE = 24 * 3600
 """Kernel caches have no lock; one that a run chose this recently may still be open."""
 
 
-class Cached(Struct, kw_only=True):
+class CacheListing(Struct, kw_only=True):
     id: str
     python: str
     versions: dict[str, str]
@@ -32,26 +32,26 @@ class Cache:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.wheels = Shelf(root / "wheels")
-        self.environments = Shelf(root / "environments")
+        self.wheels = Entries(root / "wheels")
+        self.environments = Entries(root / "environments")
 
-    def contents(self) -> list[Cached]:
+    def contents(self) -> list[CacheListing]:
         """The most recently used first."""
-        shelf = self.environments
+        entries = self.environments
         with writing(self.root, "locks"):
             found = [
-                Cached(
+                CacheListing(
                     id=key,
-                    python=str(shelf.folder / key / "bin/python"),
+                    python=str(entries.folder / key / "bin/python"),
                     versions=about.versions,
                     size=about.size
                     + sum((self.wheels.about(wheel) or About()).size for wheel in about.wheels),
-                    last_used=shelf.last_used(key),
-                    in_use=shelf.in_use(key),
+                    last_used=entries.last_used(key),
+                    in_use=entries.in_use(key),
                     partial=bool(about.stand_ins),
                 )
-                for key in shelf.keys()  # noqa: SIM118
-                if (about := shelf.about(key))
+                for key in entries.keys()  # noqa: SIM118
+                if (about := entries.about(key))
             ]
         return sorted(found, key=lambda cached: -cached.last_used)
 
@@ -63,17 +63,17 @@ class Cache:
         return (path.name for end in "-+" for path in self.wheels.folder.glob(f"{name}-{version}{end}*"))
 
     def size(self) -> int:
-        shelves = (self.wheels, self.environments)
-        shelved = sum(about.size for s in shelves for about in map(s.about, s.keys()) if about)
-        return shelved + sum(_size(self.root / name) for name in ("kernels", "uv", "plans", "releases"))
+        kinds = (self.wheels, self.environments)
+        built = sum(about.size for s in kinds for about in map(s.about, s.keys()) if about)
+        return built + sum(_size(self.root / name) for name in ("kernels", "uv", "plans", "releases"))
 
     def shrink(self, size: int, spare: Collection[str] = ()) -> bool:
         """Removes the least recently used until it fits. The wheels in `spare` are about to be used."""
         with writing(self.root, "the cache"):
-            for shelf in (self.environments, self.wheels):
-                for key in shelf.keys():  # noqa: SIM118
-                    if shelf.about(key) is None:
-                        shelf.remove(key)
+            for entries in (self.environments, self.wheels):
+                for key in entries.keys():  # noqa: SIM118
+                    if entries.about(key) is None:
+                        entries.remove(key)
             if self.size() <= size:
                 return True
             self._remove_leftovers(spare)
@@ -94,8 +94,8 @@ class Cache:
     def clear(self) -> None:
         """All that is not in use."""
         self.shrink(0)
-        shelves = (self.environments, self.wheels)
-        if not any(shelf.keys() for shelf in shelves):
+        kinds = (self.environments, self.wheels)
+        if not any(entries.keys() for entries in kinds):
             for name in ("kernels", "uv", "plans", "releases", "pythons"):
                 shutil.rmtree(self.root / name, ignore_errors=True)
 

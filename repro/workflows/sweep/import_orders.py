@@ -9,16 +9,13 @@ import libcst as cst
 
 from repro.disk import replace_file, writing
 from repro.engine.controller.preload import INERT
-from repro.model.case import Case
 from repro.model.header import read_source
 from repro.workflows.reduce.layout import code, is_docstring, is_import, sole
 
 
-def import_orders(case: Case, folder: Path) -> Iterator[tuple[str, str, str]]:
+def import_orders(script: Path, folder: Path) -> Iterator[tuple[str, str, str]]:
     """Each order's name, its script, and a script made in the same way with the order unchanged."""
-    if case.script is None:
-        return
-    script = Path(case.cwd or ".", case.script).resolve()
+    script = script.resolve()
     try:
         module = cst.parse_module(read_source(script))
         # Printing a tree recurses, and parsing one does not.

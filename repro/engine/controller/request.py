@@ -1,0 +1,52 @@
+"""What the supervisor is told of a case."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from repro.engine.channel import Request
+from repro.errors import ReproError
+from repro.model.limits import Limits
+from repro.model.workload import Command, Script, Workload
+
+# In a command's place: after a separator, assignments and wrappers.
+_RUNS_A_DEBUGGER = re.compile(
+    r"(^|[;&|(\n])\s*((\w+=\S*|exec|env|time|nice|timeout \S+)\s+)*(\S*/)?"
+    r"(gdb|lldb|cuda-gdb|gdb-oneapi|strace|ltrace|rr|py-spy|pystack|sudo)\s"
+)
+
+
+def may_trace(env: dict[str, str], command: str = "") -> bool:
+    """A process has only one tracer. Debuggers and LeakSanitizer need to be it, and sudo refuses any."""
+    sanitized = any(name in env.get("LD_PRELOAD", "") for name in ("asan", "lsan"))
+    return env.get("REPRO_PTRACE") != "0" and not sanitized and not _RUNS_A_DEBUGGER.search(command)
+
+
+def needs_self_report(*paths: str) -> bool:
+    """pystack cannot read the frames of a file whose path is not ASCII."""
+    return not all((path + os.path.realpath(path)).isascii() for path in paths)
+
+
+def request_for(workload: Workload, limits: Limits, python: str, *, fork: bool | str) -> Request:
+    # pytest's own variables would not be there under plain `python`, and one changes with every item.
+    env = {n: v for n, v in workload.variables().items() if n in workload.env or not n.startswith("PYTEST_")}
+    cwd = os.path.abspath(workload.cwd or ".")
+    if not os.path.isdir(cwd):
+        raise ReproError(f"the working folder {cwd} does not exist")
+    request = Request(kind="script", limits=limits, program=python, args=workload.args, env=env, cwd=cwd)
+    match workload:
+        case Command(line) if limits.writable is None:
+            trace, self_report = may_trace(env, line), needs_self_report(python, line, cwd)
+            return replace(request, kind="command", program=line, trace=trace, self_report=self_report)
+        case Script(path):
+            source = workload.source()
+            request.script, request.trace = path, may_trace(env)
+            request.self_report = needs_self_report(python, os.path.join(cwd, path))
+            if fork:
+                from repro.engine.controller.preload import preloadable
+
+                preload = preloadable(source or "", workload.args, workload.import_folders())
+                request.preload = preload if preload or fork is True else None
+            return request
+    raise ReproError("only a script or a command can be started, and only a script's writes can be confined")

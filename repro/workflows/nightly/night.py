@@ -1,0 +1,99 @@
+"""One night: resume or start a run, finish it, and compare it with the baseline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+from typing_extensions import Unpack
+
+from repro.disk import Place, Places
+from repro.environments.choice import listed
+from repro.machine.checks import all_checks, environment_to_ask
+from repro.machine.visibility import on_each_gpu
+from repro.store.baseline import baseline_for
+from repro.store.journal import Journal, describe_run
+from repro.store.records import NightlyPlan
+from repro.store.runs import Run, read_run
+from repro.store.snapshot import snapshot_of
+from repro.workflows.nightly.comparison import Comparison, compare
+from repro.workflows.nightly.schedule import (
+    last_night,
+    plan_digest,
+    still_to_run,
+    vouches_for,
+    worth_retrying,
+)
+from repro.workflows.options import Options, start
+from repro.workflows.required import check_required, skipped_though_required, split_words
+from repro.workflows.run import RunOptions
+
+
+class NightOptions(RunOptions, total=False):
+    baseline: Place | None
+    retries: int
+    if_changed: bool
+    restart: bool
+
+
+def run_night(
+    workloads: Places | None = None,
+    *,
+    baseline: Place | None = None,
+    retries: int = 2,
+    if_changed: bool = False,
+    restart: bool = False,
+    repeat: int = 1,
+    fork: bool | None = None,
+    full_size: bool = False,
+    require: Sequence[str] = (),
+    machine: str | None = None,
+    **options: Unpack[Options],
+) -> Comparison:
+    """It has no `run` when `if_changed` found no earlier night, and everything as in the baseline."""
+    session, cases = start(workloads, full_size=full_size, **options)
+    info, named = describe_run(machine), Path(baseline) if baseline else None
+    accepted = baseline_for(session.results, info, named)
+    cases, required, say = on_each_gpu(cases), split_words(listed(require)), session.observer.step
+    check_required(cases, required)
+
+    def compared(run: Run) -> Comparison:
+        skipped = {result.case for result in skipped_though_required(run.results, required)}
+        return compare(accepted, snapshot_of(run), skipped, run=run)
+
+    with session:
+        environments = list({each.python: each for each in map(session.environment, cases)}.values())
+        digest = plan_digest(info.fingerprint, environments, cases, repeat, fork)
+        info = replace(
+            info, plan=NightlyPlan(digest=digest, baseline=str(named.absolute()) if named else None)
+        )
+        last = last_night(session.results, info, digest)
+        same = last if last and last.info.plan and last.info.plan.digest == digest else None
+        if if_changed and same and same.finished:
+            say(f"Nothing has changed since {same.folder.name}, so its verdict stands.")
+            return compared(same)
+        if if_changed and last is None and accepted and vouches_for(accepted, digest, cases, required):
+            say("Nothing has changed since the baseline.")
+            return compare(accepted, accepted)
+        resumed = same if same and not (same.finished or same.live or restart) else None
+        if last and not last.finished and not last.live:
+            say(f"{_how_it_stopped(last)}; {'resuming it' if resumed else 'starting anew'}.")
+        journal = session.store_in(Journal(resumed.folder) if resumed else None, info)
+        if resumed:
+            journal.take_over(resumed.abandoned)
+        for environment in environments:
+            journal.use(environment)
+        done = list(resumed.results) if resumed else []
+        for query in still_to_run(all_checks(journal.info.fingerprint), done, 1):
+            session.check(query, environment_to_ask(environments).python)
+        done += session.run_each(still_to_run(cases, done, repeat), bool(fork))
+        if again := still_to_run(worth_retrying(cases, done, accepted), done, repeat + retries):
+            say("Running the changed cases again, for their rates")
+            session.run_each(again, bool(fork))
+    return compared(read_run(journal.folder))
+
+
+def _how_it_stopped(run: Run) -> str:
+    down = ", ".join(result.case for results in run.abandoned.values() for result in results)
+    return f"The run {run.folder.name} " + (
+        f"went down in {down}, which is incomplete" if down else "did not finish"
+    )

@@ -1,0 +1,169 @@
+"""Shrinks a script whose failure has been seen: measure it confined, search, and confirm."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from repro.errors import NothingToStudy, ReproError
+from repro.model.case import Case
+from repro.model.limits import Limits
+from repro.model.outcome import Outcome
+from repro.model.result import Result
+from repro.workflows.belief import passes_needed
+from repro.workflows.failure import Failure
+from repro.workflows.limits import hit_limit
+from repro.workflows.reduce.check import Check
+from repro.workflows.reduce.edit import Hints
+from repro.workflows.reduce.instrumentation import note_failure
+from repro.workflows.reduce.program import Program
+from repro.workflows.reduce.sandbox import Sandbox, real_paths
+from repro.workflows.reduce.search import Search
+from repro.workflows.sampling import Sample, measure
+
+CONFIRMATIONS = 3
+LOST_BY_LUCK = 0.12
+"""The chance of giving up on a candidate that fails as often as the original."""
+
+
+class FailsOtherwise(ReproError):
+    """Under confinement, or beside another copy of itself."""
+
+
+@dataclass
+class Versions:
+    """It is whole at every moment, since Ctrl-C may come at any."""
+
+    smaller: list[Program] = field(default_factory=list)
+    """Each smaller than the one before."""
+    tried: int = 0
+    confirmed: Result | None = None
+    """A failing run of the last version in a fresh interpreter."""
+
+
+@dataclass(frozen=True)
+class Reducer:
+    pool: Executor
+    sandboxes: Sequence[Sandbox]
+    case: Case
+    original: Program
+    failure: Failure
+    sample: Sample
+    """Of the original. Its first failure is that of the run in place."""
+    limits: Limits
+    runs: int | None
+    deadline: float
+    versions: Versions
+    on_step: Callable[[str], None]
+
+    def run(self, *, fork: bool) -> bool:
+        """True if no edit is left to try, false if time ran out."""
+        first, hints = self.sample.failures[0], Hints()
+        self.on_step("checking that it fails with its writes confined")
+        forks = fork and self._fails_forked()
+        self._measure(2 * CONFIRMATIONS if fork and len(self.sample.failures) == 1 else CONFIRMATIONS)
+        note_failure(self.original, first, real_paths(self.case)[0].name, hints)
+        if self.sample.rate.steady:
+            quick = Check(self.failure, self.limits, forks, quick=True).tightened(first)
+            # When a result is not confirmed, ask for more failures against luck; then drop the shortcuts.
+            for check in (quick, replace(quick, wanted=CONFIRMATIONS)):
+                finished = self._search(check, hints)
+                if self._confirm():
+                    return finished
+            self._measure(3 * CONFIRMATIONS)
+        finished = self._search(self._careful(), hints)
+        self._confirm()
+        return finished
+
+    def _everywhere(self, *, fork: bool) -> list[Result]:
+        return list(
+            self.pool.map(lambda box: box.run(self.original.source, self.limits, fork=fork), self.sandboxes)
+        )
+
+    def _fails_forked(self) -> bool:
+        """Each server has seeds and a heap of its own, so its first child counts as one more run."""
+        results = self._everywhere(fork=True)
+        same = list(filter(self.failure.shows, results))
+        if same == results:
+            self.sample.failures += results
+            self.sample.runs += len(results)
+        return any(result.mode == "fork" for result in same)
+
+    def _measure(self, wanted: int) -> None:
+        def fresh_runs() -> Iterator[Result]:
+            errors = 0
+            while True:
+                for result in self._everywhere(fork=False):
+                    errors += not (result.outcome is Outcome.PASS or result.outcome.crashed or shows(result))
+                    if errors == 2 and len(sample.failures) == 1 and not shows(result):
+                        raise FailsOtherwise(
+                            f"{self.case.name} no longer fails in the same way when it may write only to a "
+                            f"scratch folder: {result.outcome}, {result.reason}. Have it write to relative "
+                            "paths or through tempfile, and reduce it again"
+                        )
+                    yield result
+
+        sample, shows, results = self.sample, self.failure.shows, fresh_runs()
+        try:
+            measure(sample, results, shows, wanted, self.runs)
+            measure(sample, results, shows, wanted if sample.rate.steady else 2 * CONFIRMATIONS, self.runs)
+        except NothingToStudy as rare:
+            if len(sample.failures) > 1:
+                raise
+            raise NothingToStudy(
+                f"{rare}. Its one failure was the run without confinement: it may also need to write "
+                "outside the scratch folder"
+            ) from None
+
+    def _careful(self) -> Check:
+        """Children of one fork server share their seeds and heap, so a rate needs fresh interpreters."""
+        rate = self.sample.rate
+        wanted = 1 if hit_limit(self.sample.failures[0]) and rate.steady else CONFIRMATIONS
+        return Check(self.failure, self.limits, False, wanted, passes_needed(rate, LOST_BY_LUCK))
+
+    def _search(self, check: Check, hints: Hints) -> bool:
+        progress, step = self.versions, "reducing" if check.fork else "reducing in fresh interpreters"
+
+        def on_tried(better: Program | None) -> None:
+            progress.tried += 1
+            if better:
+                progress.confirmed = None
+                progress.smaller.append(better)
+            self.on_step(step)
+
+        if time.monotonic() >= self.deadline:
+            return False
+        self.on_step(step)
+        public, first = "\n".join([self.original.source, *self.case.workload.args]), self.sample.failures[0]
+        best = [self.original, *progress.smaller][-1]
+        return Search(
+            self.pool, self.sandboxes, check, first, hints, public, self.deadline, on_tried, best
+        ).run()
+
+    def _confirm(self) -> bool:
+        """If the last version does not fail in a fresh interpreter, goes back by halving to one that does."""
+        progress, versions = self.versions, self.versions.smaller
+        self.on_step("confirming in a fresh interpreter")
+        if not versions or (confirmed := progress.confirmed or self._check(versions[-1])):
+            progress.confirmed = confirmed if versions else self.sample.failures[0]
+            return True
+        self.on_step("going back to a version that fails in a fresh interpreter")
+        good, bad, confirmed = -1, len(versions) - 1, self.sample.failures[0]
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if result := self._check(versions[middle]):
+                good, confirmed = middle, result
+            else:
+                bad = middle
+        del versions[good + 1 :]
+        progress.confirmed = confirmed
+        return False
+
+    def _check(self, version: Program) -> Result | None:
+        check = self._careful()
+        boxes = self.sandboxes[: check.wanted]
+        share = replace(check, wanted=math.ceil(check.wanted / len(boxes)))
+        results = list(self.pool.map(partial(share, source=version.source), boxes))
+        return results[0] if all(results) else None

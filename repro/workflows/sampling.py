@@ -1,0 +1,71 @@
+"""Runs a case until it has shown its failure often enough, or has proved too rare."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from repro.errors import NothingToStudy, ReproError
+from repro.model.outcome import Outcome
+from repro.model.result import Result
+from repro.workflows.belief import Rate
+
+FIRST_RUNS, FIRST_SECONDS = 20, 10.0
+"""A case that has not failed after either is said to pass."""
+PATIENCE, GRACE = 8, 4
+"""Runs for each failure, and to spare. A case that fails one run in four exceeds it once in 25 times."""
+
+
+@dataclass
+class Sample:
+    failures: list[Result] = field(default_factory=list)
+    runs: int = 0
+
+    @property
+    def rate(self) -> Rate:
+        return Rate(len(self.failures), self.runs)
+
+    def fill(
+        self,
+        results: Iterator[Result],
+        shows: Callable[[Result], bool],
+        wanted: int,
+        patience: int,
+        grace: int = 0,
+        least_runs: int = 0,
+    ) -> bool:
+        """Takes results until it holds `wanted` failures. False if they fall behind or run out first."""
+        while len(self.failures) < wanted:
+            behind = self.runs >= least_runs and Rate(len(self.failures), self.runs - grace).is_behind(
+                patience
+            )
+            if behind or (result := next(results, None)) is None:
+                return False
+            self.runs += 1
+            self.failures += filter(shows, [result])
+        return True
+
+
+def first_failure(results: Iterator[Result], runs: int | None) -> Sample:
+    """Takes results until one fails. `runs` replaces the usual patience."""
+    seconds = 0.0
+    for count, result in enumerate(results, 1):
+        if result.outcome is Outcome.SKIP:
+            raise ReproError(f"{result.case} does not run here: {result.reason}")
+        if result.outcome.failed:
+            return Sample([result], count)
+        seconds += result.seconds
+        if count >= (runs or FIRST_RUNS) or (runs is None and seconds >= FIRST_SECONDS):
+            break
+    raise NothingToStudy(
+        f"{result.case} passes ({count} of {count} runs), so there is no failure to work on. "
+        f"If it fails only now and then, allow more runs: --runs {max(50, 5 * count)}"
+    )
+
+
+def measure(
+    sample: Sample, results: Iterator[Result], shows: Callable[[Result], bool], wanted: int, runs: int | None
+) -> None:
+    if not sample.fill(results, shows, wanted, PATIENCE, GRACE, runs or 0):
+        raise NothingToStudy(
+            f"{sample.failures[0].case} fails too rarely to work on: {sample.rate}. Make it fail more often, "
+            f"say by repeating the failing step in a loop, or allow more runs: --runs {10 * sample.runs}"
+        )

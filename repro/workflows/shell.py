@@ -1,0 +1,37 @@
+"""A case as a shell command line, to paste."""
+
+import shlex
+from collections.abc import Mapping
+
+from repro.environments.cache.kernel_caches import without_kernel_caches
+from repro.model.case import Case
+from repro.model.workload import Command
+from repro.secrets import is_secret
+
+ULIMIT_FLAGS = {"stack": "-s", "as": "-v", "data": "-d", "memlock": "-l", "nofile": "-n", "nproc": "-u"}
+_COUNTS = ("nofile", "nproc")
+
+
+def _ulimit(name: str, value: int) -> str:
+    amount = "unlimited" if value < 0 else value if name in _COUNTS else value >> 10
+    return f"ulimit -S {ULIMIT_FLAGS[name]} {amount}"
+
+
+def assignments(env: Mapping[str, str | None]) -> list[str]:
+    """The words that go in front of a program, with no secret among them."""
+    unset = [word for name, value in env.items() if value is None for word in ("-u", shlex.quote(name))]
+    shown = (
+        (name, "REMOVED" if is_secret(name) else value) for name, value in env.items() if value is not None
+    )
+    return ["env"] * bool(unset) + unset + [f"{name}={shlex.quote(value)}" for name, value in shown]
+
+
+def shell_command(case: Case, python: str = "python") -> str:
+    """Runs the case without the harness, and leaves the shell as it was."""
+    workload = case.workload
+    limits = [_ulimit(name, value) for name, value in case.limits.resources.items() if name in ULIMIT_FLAGS]
+    words = assignments(without_kernel_caches(workload.env))
+    if isinstance(workload, Command) and not (words or limits):
+        return workload.line
+    line = " ".join([*words, shlex.join(workload.plain_words(python))])
+    return f"({' && '.join([*limits, line])})" if limits else line
