@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 from repro.disk import Place, Places, encode, remove_report, write_report
 from repro.environments.choice import listed
 from repro.errors import ReproError
-from repro.model.findings import Findings
+from repro.model import Findings
 from repro.reports.comparison import comparison_data
 from repro.reports.html import html_report, runs_by_machine
 from repro.reports.junit import junit_xml

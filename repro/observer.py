@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from repro.model.case import Case
-from repro.model.result import Result
+from repro.model import Case, Result
 
 OutputListener = Callable[[int, bytes], None]
 """Takes a descriptor, 1 or 2, and what the case wrote to it."""

@@ -20,12 +20,7 @@ from repro.errors import NothingToStudy, ReproError
 from repro.machine import checks
 from repro.machine.gpu_locks import gpu_lock
 from repro.machine.interpreters import require_python
-from repro.model.case import Case
-from repro.model.cause import Cause
-from repro.model.environment import Environment
-from repro.model.outcome import Outcome
-from repro.model.result import Result
-from repro.model.workload import Workload
+from repro.model import Case, Cause, Environment, Outcome, Result, Workload
 from repro.observer import Observer, OutputListener
 from repro.store.harm import HarmLog
 from repro.store.journal import Journal, create_run, results_folder

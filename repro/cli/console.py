@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from repro.disk import encode
 from repro.errors import ReproError
-from repro.model.case import Case
-from repro.model.result import Result
+from repro.model import Case, Result
 from repro.observer import Observer, OutputListener
 from repro.reports.summary import Line, row
 from repro.reports.text import describe, printable

@@ -55,7 +55,7 @@ def command(
     before, limit = cache.size(), cache_budget(budget)
     for cached in contents:
         stale = older_than is not None and cached.last_used < time.time() - older_than * 86400
-        if (cached.id in ids or stale or everything) and not cache.remove(cached.id):
+        if (cached.id in ids or stale or everything) and not cache.remove(cache.entry(cached.id)):
             click.echo(f"{cached.id} is in use, and stays")
     if everything:
         cache.clear()

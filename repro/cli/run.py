@@ -8,7 +8,7 @@ import repro
 from repro.cli.console import RunConsole
 from repro.cli.options import run_options
 from repro.cli.workload_command import OneEnvironmentCommand
-from repro.model.outcome import Outcome
+from repro.model import Outcome
 from repro.reports.summary import summary
 from repro.reports.text import describe
 

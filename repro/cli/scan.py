@@ -9,7 +9,7 @@ from repro.cli.console import Console
 from repro.cli.options import axis_options
 from repro.cli.workload_command import WorkloadCommand
 from repro.errors import ReproError
-from repro.model.outcome import Outcome
+from repro.model import Outcome
 from repro.reports import timeline
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from repro.engine.verdict.observation import Observation, Start
-from repro.model.evidence import Process
-from repro.model.limits import Limits
+from repro.model import Limits, Process
 
 
 class Request(Struct, kw_only=True):

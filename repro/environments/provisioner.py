@@ -23,8 +23,7 @@ from repro.environments.resolve.reported import Reported, read_reported
 from repro.environments.resolve.requirements import requirements_of
 from repro.environments.resolve.specs import declared, is_exact, parse_specs
 from repro.errors import ReproError, Unavailable
-from repro.model.case import Case
-from repro.model.workload import Workload
+from repro.model import Case, Workload
 
 _FIND = "import sys, importlib.util as u; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))"
 
@@ -60,7 +59,7 @@ class Provisioner:
         if lock.key not in self._built:
             for note in (*lock.notes, *self._unmatched(lock)):
                 self._notify_once(note)
-            if missing := self._builder.missing(lock):
+            if missing := [wheel for wheel in self._builder.missing(lock) if not wheel.stand_in]:
                 size = sum(wheel.size for wheel in missing)
                 amount = f" ({format_size(size)})" if size >= 1e6 else ""
                 self._notify_once(f"fetching {len(missing)} of {len(lock.wheels)} packages{amount}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from repro.evidence.frames import python_frame, tidy
 from repro.machine import procfs
-from repro.model.evidence import Frame, Thread
+from repro.model import Frame, Thread
 
 if TYPE_CHECKING:
     from pystack.types import NativeFrame, PyThread

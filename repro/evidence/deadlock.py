@@ -11,7 +11,7 @@ from pathlib import Path
 from repro.evidence.symbols import is_system
 from repro.evidence.waits import Wait, wait_of
 from repro.machine import linux, procfs
-from repro.model.evidence import Process
+from repro.model import Process
 
 STILL_SECONDS = 0.6
 FEWEST_LOOKS = 4

@@ -3,7 +3,7 @@
 import re
 
 from repro.evidence.frames import python_frame, tidy
-from repro.model.evidence import Thread
+from repro.model import Thread
 
 _HEADING = re.compile(r"^(Current thread|Thread) 0x.*\n((?:  .*\n)*)", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)', re.MULTILINE)

@@ -5,7 +5,7 @@ import os
 
 from msgspec.structs import replace
 
-from repro.model.evidence import Frame, Thread
+from repro.model import Frame, Thread
 
 MOST_FRAMES = 120
 LONGEST_CYCLE = 48

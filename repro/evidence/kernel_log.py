@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from repro.model.evidence import KernelLog
+from repro.model import KernelLog
 
 MOST_LINES = 50
 _RESET = re.compile(

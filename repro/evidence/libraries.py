@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from repro.model.evidence import Library
+from repro.model import Library
 
 _RUNTIMES = {
     "OpenMP": r"lib(gomp|iomp5|omp)\b",

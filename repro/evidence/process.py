@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from repro.evidence import backtrace, sampler
 from repro.evidence.waits import Wait
 from repro.machine import procfs
-from repro.model.evidence import Process, Thread
+from repro.model import Process, Thread
 
 
 def read_threads(pid: int, *, native: bool = True) -> list[Thread]:

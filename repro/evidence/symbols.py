@@ -4,7 +4,7 @@ import os
 import re
 
 from repro.evidence.backtrace import INTERPRETER
-from repro.model.evidence import Frame
+from repro.model import Frame
 
 _SYSTEM = re.compile(
     r"(libc|libm|libdl|libpthread|librt|libstdc\+\+|libgcc_s|libffi|libunwind|_ctypes|linux-vdso)[.-]|\[vdso"

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from repro.machine import linux, procfs
-from repro.model.evidence import WaitKind
+from repro.model import WaitKind
 
 _NUMBERS = {  # x86-64, aarch64
     "futex": (202, 98),

@@ -10,13 +10,21 @@ from msgspec.structs import replace
 
 from repro.errors import ReproError
 from repro.machine.visibility import BACKENDS, MASKS, gpu_of, hidden_by, mask, visible
-from repro.model.case import Case
-from repro.model.environment import Environment
-from repro.model.limits import Limits
-from repro.model.machine import CHECK_PREFIX, VENDOR_NAMES, Api, Driver, Fingerprint, Gpu, Vendor
-from repro.model.outcome import Outcome
-from repro.model.result import Result
-from repro.model.workload import Script
+from repro.model import (
+    CHECK_PREFIX,
+    VENDOR_NAMES,
+    Api,
+    Case,
+    Driver,
+    Environment,
+    Fingerprint,
+    Gpu,
+    Limits,
+    Outcome,
+    Result,
+    Script,
+    Vendor,
+)
 
 LIMIT = 300.0
 """A cold torch import from a network disk, or waking eight GPUs, takes minutes."""

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from repro.machine.files import fields, read
-from repro.model.machine import Cpu
+from repro.model import Cpu
 
 
 def parse_cpu(cpuinfo: str) -> Cpu:

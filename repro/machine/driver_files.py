@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from repro.machine.files import read
-from repro.model.machine import Api, DriverFile
+from repro.model import Api, DriverFile
 
 _LIBRARIES: dict[str, Api] = {
     "libcuda.so.1": "CUDA",

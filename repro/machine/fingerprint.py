@@ -10,7 +10,7 @@ from repro.machine.driver_files import read_driver_files
 from repro.machine.files import fields, read
 from repro.machine.gpus import read_gpus
 from repro.machine.variables import steering_variables
-from repro.model.machine import Fingerprint, Identity
+from repro.model import Fingerprint, Identity
 
 _LIMITS = ("stack", "nofile", "memlock", "as", "data", "fsize", "cpu", "nproc", "core")
 

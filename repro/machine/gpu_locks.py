@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from repro.machine.visibility import gpu_of, uses_gpu
-from repro.model.case import Case
-from repro.model.machine import Fingerprint
+from repro.model import Case, Fingerprint
 
 POLL_SECONDS = 0.02
 

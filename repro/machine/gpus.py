@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from repro.machine.files import fields, read, root
-from repro.model.machine import VENDOR_NAMES, Gpu, Vendor
+from repro.model import VENDOR_NAMES, Gpu, Vendor
 
 # Other display devices are management controllers and virtual screens.
 _VENDORS: dict[str, Vendor] = {"0x8086": "intel", "0x10de": "nvidia", "0x1002": "amd"}

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from repro.errors import ReproError
-from repro.model.environment import Environment
+from repro.model import Environment
 
 OLDEST_PYTHON = (3, 7)
 PROBE_SECONDS = 60

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from repro.machine.fingerprint import take_fingerprint
-from repro.model.case import Case
-from repro.model.machine import Fingerprint, Gpu, Vendor
+from repro.model import Case, Fingerprint, Gpu, Vendor
 
 MASKS: dict[Vendor, str] = {
     "nvidia": "CUDA_VISIBLE_DEVICES",

@@ -1,1 +1,34 @@
 """The data types that every other layer shares."""
+
+from repro.model.case import Case, Description
+from repro.model.cause import Cause, CauseKind
+from repro.model.environment import Environment
+from repro.model.evidence import (
+    Evidence,
+    Frame,
+    KernelLog,
+    KnownIssue,
+    Library,
+    Process,
+    Raised,
+    Thread,
+    WaitKind,
+)
+from repro.model.findings import Findings, Workaround
+from repro.model.limits import Limits
+from repro.model.machine import (
+    CHECK_PREFIX,
+    VENDOR_NAMES,
+    Api,
+    Cpu,
+    Driver,
+    DriverFile,
+    Fingerprint,
+    Gpu,
+    Identity,
+    Vendor,
+    is_check,
+)
+from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
+from repro.model.result import HEAP_DAMAGE, SIGNATURE_RULES, Phase, Result, by_case, most_telling
+from repro.model.workload import Command, PytestTest, Script, Workload

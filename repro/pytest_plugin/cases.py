@@ -12,10 +12,8 @@ from repro.engine.controller.engine import Fork
 from repro.engine.controller.lookahead import SHORTEST_SERIES
 from repro.errors import ReproError
 from repro.machine.visibility import on_each_gpu
-from repro.model.case import Case
+from repro.model import Case, Outcome, Result
 from repro.model.header import read_header
-from repro.model.outcome import Outcome
-from repro.model.result import Result
 from repro.pytest_plugin.state import PluginState, add_properties
 from repro.pytest_plugin.workers import orders_of
 from repro.reports.text import describe, printable

@@ -14,8 +14,7 @@ from repro.engine.controller.connection import request_backtraces
 from repro.environments.choice import EnvironmentChoice
 from repro.environments.options import FETCH_ONLY, OPTIONS
 from repro.errors import Interrupted, ReproError
-from repro.model.evidence import Process
-from repro.model.result import Result
+from repro.model import Process, Result
 from repro.observer import Observer
 from repro.pytest_plugin.registry import registered
 from repro.pytest_plugin.summary import Summary, WorkerEnd

@@ -3,8 +3,7 @@
 import msgspec
 import pytest
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Outcome, Result
 from repro.pytest_plugin.registry import registered
 from repro.reports.summary import Line, summary
 from repro.reports.text import printable

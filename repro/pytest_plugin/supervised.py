@@ -15,12 +15,7 @@ from msgspec.structs import replace
 
 from repro.engine.controller.function import Function
 from repro.engine.worker._repro_notes import Notes
-from repro.model.case import Case
-from repro.model.cause import Cause
-from repro.model.limits import Limits
-from repro.model.outcome import Outcome
-from repro.model.result import Result
-from repro.model.workload import PytestTest, Script
+from repro.model import Case, Cause, Limits, Outcome, PytestTest, Result, Script
 from repro.pytest_plugin.relay import Relay
 from repro.pytest_plugin.state import PluginState
 from repro.pytest_plugin.verdicts import ORDINARY, expected_outcomes, unreported_phase, with_verdict

@@ -5,8 +5,7 @@ from typing import Literal
 import pytest
 from _pytest.skipping import evaluate_condition
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Outcome, Result
 from repro.pytest_plugin.state import add_properties
 from repro.reports.text import describe, printable
 

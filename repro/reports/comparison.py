@@ -2,9 +2,7 @@
 
 from collections import Counter
 
-from repro.model.machine import is_check
-from repro.model.outcome import Outcome
-from repro.model.result import Result, by_case, most_telling
+from repro.model import Outcome, Result, by_case, is_check, most_telling
 from repro.reports.next_step import bisect_commands
 from repro.reports.summary import Line, gpu_notes, outcome_counts
 from repro.reports.text import printable

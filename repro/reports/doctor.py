@@ -14,9 +14,7 @@ from repro.machine.checks import (
     queried_api,
     torch_check_name,
 )
-from repro.model.machine import Fingerprint, Gpu
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Fingerprint, Gpu, Outcome, Result
 from repro.reports.text import describe, printable
 from repro.store.facts import KEY_PACKAGES, limit, size
 from repro.workflows.doctor import Checkup

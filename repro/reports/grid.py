@@ -5,8 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result, by_case, most_telling
+from repro.model import Outcome, Result, by_case, most_telling
 from repro.reports.summary import gpu_notes
 from repro.reports.text import describe, printable
 from repro.store.facts import Facts, changes, in_brief

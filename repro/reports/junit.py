@@ -3,7 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from repro.model.outcome import Outcome
+from repro.model import Outcome
 from repro.reports.comparison import headline, telling_results, transition
 from repro.reports.text import describe, printable
 from repro.store.runs import Run

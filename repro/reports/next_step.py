@@ -3,9 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from repro.model.case import Case
-from repro.model.machine import is_check
-from repro.model.result import Result
+from repro.model import Case, Result, is_check
 from repro.store.facts import KEY_PACKAGES
 from repro.workflows.nightly.comparison import Comparison, Kind
 

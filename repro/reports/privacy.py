@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from repro.model.machine import Identity
+from repro.model import Identity
 from repro.secrets import is_secret, without_credentials
 
 # These identify nobody, and as words they mean other things.

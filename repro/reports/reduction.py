@@ -3,7 +3,7 @@
 import json
 
 from repro.reports.text import printable
-from repro.workflows.reduce.reduction import Reduction
+from repro.workflows.reduce.record import Reduction
 from repro.workflows.shell import shell_command
 
 LONGEST_SHOWN = 40
@@ -32,8 +32,10 @@ def as_text(reduction: Reduction) -> str:
         lines.append(f"Confirmed in a fresh interpreter: {reduction.confirmed.signature}")
     else:
         lines.append("This is the best so far. It has not been confirmed in a fresh interpreter.")
-    if reduction.rate and not reduction.rate.steady:
-        lines.append(f"The original failed in {reduction.rate}, so this one may need several runs too.")
+    if not reduction.sample.rate.steady:
+        lines.append(
+            f"The original failed in {reduction.sample.rate}, so this one may need several runs too."
+        )
     if reduction.ending != "done":
         why = "The budget ran out" if reduction.ending == "out of time" else "The search was cut short"
         lines.append(f"{why}; reduce {output} again to go on.")
@@ -52,7 +54,7 @@ def as_json(reduction: Reduction) -> str:
         {
             "answer": True,
             "output": str(reduction.output),
-            "signature": reduction.signature,
+            "signature": reduction.sample.failures[0].signature,
             "original_lines": _lines(reduction.original),
             "lines": _lines(reduction.smaller or ""),
             "candidates": reduction.tried,

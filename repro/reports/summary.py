@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from repro.machine.checks import untested_gpus, why_untested
-from repro.model.machine import Fingerprint, is_check
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Fingerprint, Outcome, Result, is_check
 from repro.reports.text import printable
 from repro.workflows.required import is_required
 

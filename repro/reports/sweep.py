@@ -3,8 +3,7 @@
 import json
 from collections import Counter
 
-from repro.model.outcome import Outcome
-from repro.model.result import HEAP_DAMAGE
+from repro.model import HEAP_DAMAGE, Outcome
 from repro.reports.text import printable
 from repro.workflows.sweep.sweep import Attempt, Sweep
 

@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from repro.evidence.symbols import library_name, short_name
-from repro.model.evidence import Frame, Process, Thread
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Frame, Outcome, Process, Result, Thread
 
 BRIEF_FRAMES, BRIEF_THREADS, BRIEF_PROCESSES = 12, 4, 4
 _INSTALL_FOLDER = re.compile(r".*(-packages|/lib/python[\d.]+)/")

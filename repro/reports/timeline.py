@@ -4,8 +4,7 @@ import json
 from itertools import groupby
 from string import ascii_uppercase
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result, most_telling
+from repro.model import Outcome, Result, most_telling
 from repro.reports.text import printable
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.scan import Scan

@@ -7,11 +7,8 @@ from pathlib import Path
 
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify
-from repro.model.case import Case
-from repro.model.findings import Findings
+from repro.model import Case, Command, Findings, Result, by_case, most_telling
 from repro.model.header import read_source
-from repro.model.result import Result, by_case, most_telling
-from repro.model.workload import Command
 from repro.reports.grid import OUTPUT_TAIL
 from repro.reports.privacy import Scrubber, variables_set_in
 from repro.reports.templating import render

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from repro.disk import encode, replace_file, writing
 from repro.errors import ReproError
-from repro.model.machine import Identity
+from repro.model import Identity
 from repro.store import format_1
 from repro.store.facts import facts_of
 from repro.store.formats import read_versioned

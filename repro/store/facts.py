@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from repro.model.environment import Environment
-from repro.model.machine import Api, Driver, Fingerprint, Gpu
+from repro.model import Api, Driver, Environment, Fingerprint, Gpu
 
 Facts = dict[str, dict[str, str]]
 """By section. A section that a run did not record is absent, and is not compared."""

@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from repro.model.outcome import CRASH_BY_SIGNAL
-from repro.model.result import HEAP_DAMAGE
+from repro.model import CRASH_BY_SIGNAL, HEAP_DAMAGE
 
 Json = dict[str, Any]
 _SIGNALS = {outcome.value: name for name, outcome in CRASH_BY_SIGNAL.items()} | {"stack overflow": "SIGSEGV"}

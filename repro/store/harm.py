@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from repro.machine.files import read
-from repro.model.result import Result
+from repro.model import Result
 
 
 def lasting_harm(result: Result) -> str:

@@ -14,11 +14,7 @@ from msgspec.structs import replace
 from repro.disk import Place, encode, replace_file, sync_folder, writing
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify, take_fingerprint
-from repro.model.case import Case
-from repro.model.environment import Environment
-from repro.model.findings import Findings
-from repro.model.machine import Api, Driver
-from repro.model.result import SIGNATURE_RULES, Result
+from repro.model import SIGNATURE_RULES, Api, Case, Driver, Environment, Findings, Result
 from repro.secrets import without_credentials
 from repro.store.formats import read_versioned
 from repro.store.records import (

@@ -6,11 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from repro.model.case import Case
-from repro.model.environment import Environment
-from repro.model.findings import Findings
-from repro.model.machine import Api, Driver, Fingerprint, Identity
-from repro.model.result import Result
+from repro.model import Api, Case, Driver, Environment, Findings, Fingerprint, Identity, Result
 
 FORMAT_VERSION = 2
 Moment = Annotated[datetime, Meta(tz=True)]

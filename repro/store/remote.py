@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repro.disk import encode
-from repro.model.result import Result
+from repro.model import Result
 from repro.store.journal import Journal, open_run
 from repro.store.records import Ended, Finished, Record, RunInfo
 

@@ -12,12 +12,7 @@ from msgspec import Struct
 
 from repro.disk import reading
 from repro.errors import ReproError
-from repro.model.cause import Cause
-from repro.model.environment import Environment
-from repro.model.findings import Findings
-from repro.model.machine import Api, Driver
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Api, Cause, Driver, Environment, Findings, Outcome, Result
 from repro.store import format_1
 from repro.store.journal import read_info
 from repro.store.records import (

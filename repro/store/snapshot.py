@@ -4,8 +4,7 @@ from statistics import median
 
 from msgspec import Struct
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result, by_case, most_telling
+from repro.model import Outcome, Result, by_case, most_telling
 from repro.store.facts import Facts, facts_of
 from repro.store.records import FORMAT_VERSION, Moment
 from repro.store.runs import Run

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from repro.errors import ReproError
 from repro.machine.capacity import can_run_full_size
-from repro.model.case import Case, Description
+from repro.model import Case, Command, Description, Limits, Script
 from repro.model.header import Header, ReproTable, Variant, read_header
-from repro.model.limits import Limits
-from repro.model.workload import Command, Script
 
 _PACKAGE = Path(__file__).parents[1]
 

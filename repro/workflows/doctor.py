@@ -5,9 +5,7 @@ from typing_extensions import Unpack
 
 from repro.machine.checks import all_checks
 from repro.machine.fingerprint import take_fingerprint
-from repro.model.environment import Environment
-from repro.model.machine import Fingerprint
-from repro.model.result import Result
+from repro.model import Environment, Fingerprint, Result
 from repro.workflows.options import Options, start
 
 
@@ -21,7 +19,7 @@ def doctor(**options: Unpack[Options]) -> Checkup:
     machine = take_fingerprint()
     # A command needs no packages, so its environment holds just what the options ask for.
     options["command"] = "true"
-    session, (case,) = start(None, **options)
+    session, (case,) = start(None, options)
     with session:
         environment = session.environment(case)
         checks = [session.check(query, environment.python) for query in all_checks(machine)]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Outcome, Result
 
 Judgement = Literal["good", "bad", "untestable"]
 _CANNOT_IMPORT = ("ImportError", "ModuleNotFoundError")

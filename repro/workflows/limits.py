@@ -2,9 +2,7 @@
 
 from msgspec.structs import replace
 
-from repro.model.limits import Limits
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Limits, Outcome, Result
 
 FIRST_STALL = 600.0
 """A first ResNet trace on OpenCL is silent for two minutes."""

@@ -6,10 +6,12 @@ from typing import Any, TypedDict
 from repro.disk import Place, Places
 from repro.environments.choice import EnvironmentChoice, listed
 from repro.errors import ReproError
-from repro.model.case import Case
+from repro.machine.visibility import on_each_gpu
+from repro.model import Case
 from repro.observer import Observer
 from repro.session import Session
 from repro.workflows.discovery import command_case, find_cases
+from repro.workflows.required import check_required, split_words
 
 
 class Options(TypedDict, total=False):
@@ -35,38 +37,60 @@ class Options(TypedDict, total=False):
     cache_budget: str | None
 
 
+class RunOptions(Options, total=False):
+    repeat: int
+    fork: bool | None
+    full_size: bool
+    require: Sequence[str]
+    machine: str | None
+
+
+_OF_RUNS = RunOptions.__optional_keys__ - Options.__optional_keys__
+
+
 def start(
-    workloads: Places | None,
-    *,
-    full_size: bool = False,
-    command: str | None = None,
-    args: Sequence[str] = (),
-    variant: str | None = None,
-    env: Mapping[str, str | None] | None = None,
-    timeout: float | None = None,
-    stall: float | None = None,
-    results: Place | None = None,
-    observer: Observer | None = None,
-    **choice: Any,
+    workloads: Places | None, options: Options, *, full_size: bool = False
 ) -> tuple[Session, list[Case]]:
+    rest: dict[str, Any] = dict(options)
+    command, variant, args = (
+        rest.pop("command", None),
+        rest.pop("variant", None),
+        listed(rest.pop("args", ())),
+    )
     paths = [f"{path}[{variant}]" if variant else path for path in listed(workloads)]
     if command is None:
-        cases = find_cases(paths, listed(args), full_size=full_size)
+        cases = find_cases(paths, args, full_size=full_size)
     elif paths or args or variant:
         raise ReproError("give scripts or --command, not both; quote the command as one argument")
     else:
         cases = [command_case(command)]
-    limits = {name: limit for name, limit in (("timeout", timeout), ("stall", stall)) if limit is not None}
+    limits = {name: limit for name in ("timeout", "stall") if (limit := rest.pop(name, None)) is not None}
     if not all(limit > 0 for limit in limits.values()):
         raise ReproError("a time limit must be above zero")
-    session = Session(EnvironmentChoice.of(choice), observer, results)
-    return session, [case.with_env(dict(env or {})).with_limits(**limits) for case in cases]
+    env, observer, results = (
+        dict(rest.pop("env", None) or {}),
+        rest.pop("observer", None),
+        rest.pop("results", None),
+    )
+    cases = [case.with_env(env).with_limits(**limits) for case in cases]
+    return Session(EnvironmentChoice.of(rest), observer, results), cases
+
+
+def start_runs(workloads: Places | None, options: RunOptions) -> tuple[Session, list[Case], list[str]]:
+    """The cases, with a copy for each further GPU, and the words that name those which may not skip."""
+    shared: Any = {name: value for name, value in options.items() if name not in _OF_RUNS}
+    session, cases = start(workloads, shared, full_size=options.get("full_size", False))
+    cases, required = on_each_gpu(cases), split_words(listed(options.get("require")))
+    check_required(cases, required)
+    if options.get("repeat", 1) < 1:
+        raise ReproError("repeat must be at least 1")
+    return session, cases, required
 
 
 def start_search(workload: Place | None, options: Options) -> tuple[Session, Case]:
     if workload is None and options.get("command") is None:
         raise ReproError("give one script, or one --command")
-    session, cases = start(workload, **options)
+    session, cases = start(workload, options)
     if len(cases) > 1:
         names = ", ".join(case.description.variant or case.name for case in cases)
         raise ReproError(f"{workload} holds several cases; choose one with --variant: {names}")

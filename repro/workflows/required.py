@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 
 from repro.errors import ReproError
-from repro.model.case import Case
-from repro.model.machine import is_check
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Case, Outcome, Result, is_check
 
 
 def is_required(case: Case, words: Sequence[str]) -> bool:

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
 
 from repro.errors import NothingToStudy, ReproError
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Case, Outcome, Result
+from repro.session import Session
 from repro.workflows.belief import Rate
+from repro.workflows.limits import derived_limits, first_limits
 
 FIRST_RUNS, FIRST_SECONDS = 20, 10.0
 """A case that has not failed after either is said to pass."""
@@ -42,6 +46,14 @@ class Sample:
             self.runs += 1
             self.failures += filter(shows, [result])
         return True
+
+
+def reproduce(session: Session, case: Case, python: str, runs: int | None) -> tuple[Sample, Case]:
+    """Runs the case as it is until it fails, and stores those runs. Returns it with limits that suit it."""
+    session.observer.step("reproducing the failure")
+    first = replace(case, limits=first_limits(case.limits))
+    sample = first_failure(iter(partial(session.run, first, python), None), runs)
+    return sample, replace(case, limits=derived_limits(case.limits, sample.failures[0]))
 
 
 def first_failure(results: Iterator[Result], runs: int | None) -> Sample:

@@ -4,8 +4,7 @@ import shlex
 from collections.abc import Mapping
 
 from repro.environments.cache.kernel_caches import without_kernel_caches
-from repro.model.case import Case
-from repro.model.workload import Command
+from repro.model import Case, Command
 from repro.secrets import is_secret
 
 ULIMIT_FLAGS = {"stack": "-s", "as": "-v", "data": "-d", "memlock": "-l", "nofile": "-n", "nproc": "-u"}

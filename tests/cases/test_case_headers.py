@@ -42,7 +42,10 @@ def test_a_reported_variant_differs_from_its_control_in_one_thing(
     assert reported.description.reported_outcome is outcome
     assert set(reported.workload.args) - set(control.workload.args) == only_in_reported
     assert set(control.workload.args) - set(reported.workload.args) == only_in_control
-    assert (reported.workload.dependencies, reported.workload.env) == (control.dependencies, control.env)
+    assert (reported.workload.dependencies, reported.workload.env) == (
+        control.workload.dependencies,
+        control.workload.env,
+    )
 
 
 @pytest.mark.parametrize("script", ["xpu_optimize", "opencl_to_device", "f32_training_loop"])
@@ -84,9 +87,9 @@ def test_the_reported_size_is_batch_128_at_224_pixels_with_a_longer_limit(script
     monkeypatch.setattr("repro.workflows.discovery.can_run_full_size", lambda size: False)
     path = str(bundled_cases() / f"{script}.py")
     for quick, full in zip(find_cases([path]), find_cases([path], full_size=True), strict=True):
-        assert quick.reduced and not full.description.reduced
-        assert full.workload.args == (*quick.args, "--batch", "128", "--pixels", "224")
-        assert full.limits.timeout > quick.timeout
+        assert quick.description.reduced and not full.description.reduced
+        assert full.workload.args == (*quick.workload.args, "--batch", "128", "--pixels", "224")
+        assert full.limits.timeout > quick.limits.timeout
 
 
 @each_script

@@ -215,7 +215,8 @@ def test_a_file_emptied_by_a_power_cut_is_fetched_again(prepare, index):
 
 def test_the_budget_evicts_the_least_recently_used_and_never_one_in_use(index, script, cli):
     for version in "1234":
-        index.add("lib", version, files=MEGABYTE)
+        # uv stores equal files once.
+        index.add("lib", version, files=MEGABYTE | {"lib/data": version * 1_000_000})
     case = one_case(str(script("import lib")))
 
     def use(version):

@@ -14,7 +14,7 @@ from pathlib import Path
 from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Request
 from repro.engine.verdict.observation import Observation
 from repro.engine.worker._repro_notes import new_notes
-from repro.model.evidence import Process
+from repro.model import Process
 from repro.observer import OutputListener
 
 BacktraceListener = Callable[[list[Process]], None]

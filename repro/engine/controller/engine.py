@@ -18,12 +18,7 @@ from repro.engine.verdict.classify import classify
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.result import build_result, settle, unrun
 from repro.machine.interpreters import probe
-from repro.model.case import Case
-from repro.model.cause import Cause
-from repro.model.environment import Environment
-from repro.model.outcome import Outcome
-from repro.model.result import Result
-from repro.model.workload import Workload
+from repro.model import Case, Cause, Environment, Outcome, Result, Workload
 from repro.observer import OutputListener
 
 Fork = bool | Literal["auto"]

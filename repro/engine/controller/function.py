@@ -15,7 +15,7 @@ from repro.engine.controller.request import may_trace, needs_self_report
 from repro.engine.worker import _repro_self_report
 from repro.engine.worker._repro_notes import Notes
 from repro.machine import linux
-from repro.model.limits import Limits
+from repro.model import Limits
 
 READY_SECONDS = 2
 

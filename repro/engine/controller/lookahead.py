@@ -13,7 +13,7 @@ from repro.engine.channel import Request
 from repro.engine.controller.connection import Connection
 from repro.engine.controller.request import request_for
 from repro.errors import ReproError
-from repro.model.case import Case
+from repro.model import Case
 
 SHORTEST_SERIES = 12
 """It takes a second supervisor with its own fork server, which fewer cases do not repay."""

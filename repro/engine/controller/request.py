@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from repro.engine.channel import Request
 from repro.errors import ReproError
-from repro.model.limits import Limits
-from repro.model.workload import Command, Script, Workload
+from repro.model import Command, Limits, Script, Workload
 
 # In a command's place: after a separator, assignments and wrappers.
 _RUNS_A_DEBUGGER = re.compile(

@@ -3,8 +3,7 @@
 import re
 
 from repro.machine.interpreters import normalized
-from repro.model.environment import Environment
-from repro.model.workload import Workload
+from repro.model import Environment, Workload
 
 WELL_KNOWN = ("torch", "torchvision", "intel-extension-for-pytorch", "numpy", "triton", "pyopencl")
 

@@ -19,7 +19,7 @@ from repro.engine.worker._repro_server import DEVICES
 from repro.evidence.deadlock import DeadlockProof, may_have_set_an_alarm
 from repro.evidence.kernel_log import KernelWindow
 from repro.machine import linux, procfs
-from repro.model.evidence import Process
+from repro.model import Process
 
 TICK = 0.2
 # For helpers that tidy up when their parent ends, such as multiprocessing's resource tracker.

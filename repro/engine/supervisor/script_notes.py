@@ -3,7 +3,7 @@
 from repro.engine.verdict.observation import Ending, Observation
 from repro.engine.worker._repro_notes import Notes
 from repro.evidence.frames import python_frame, tidy
-from repro.model.evidence import Raised
+from repro.model import Raised
 
 
 def has_started(notes: Notes, pid: int) -> bool:

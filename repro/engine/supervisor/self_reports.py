@@ -12,7 +12,7 @@ from pathlib import Path
 from repro.engine.worker._repro_self_report import ASK_FRAMES, FORCE_FRAMES
 from repro.evidence import dumps
 from repro.machine import linux, procfs
-from repro.model.evidence import Thread
+from repro.model import Thread
 
 ANSWER_SECONDS = 0.2
 

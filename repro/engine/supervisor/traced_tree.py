@@ -15,8 +15,7 @@ from repro.evidence import backtrace, sampler
 from repro.evidence.process import read_threads
 from repro.evidence.waits import leaves_alone
 from repro.machine import linux, procfs
-from repro.model.evidence import Thread
-from repro.model.outcome import CRASH_BY_SIGNAL
+from repro.model import CRASH_BY_SIGNAL, Thread
 
 FAULTS = {*(signal.Signals[name] for name in CRASH_BY_SIGNAL), signal.SIGTRAP, signal.SIGSYS}
 CLD_TRAPPED = 4

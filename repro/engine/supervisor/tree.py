@@ -15,7 +15,7 @@ from repro.evidence.libraries import mapped_libraries
 from repro.evidence.process import living_process
 from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
-from repro.model.evidence import Library, Process, Thread
+from repro.model import Library, Process, Thread
 
 SHELLS = {"sh", "dash", "bash", "zsh", "ksh"}
 

@@ -12,7 +12,7 @@ from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.machine import linux, procfs
-from repro.model.evidence import Thread
+from repro.model import Thread
 
 
 class UntracedTree(Tree):

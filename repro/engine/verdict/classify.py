@@ -5,9 +5,7 @@ import signal
 from typing import NamedTuple
 
 from repro.engine.verdict.observation import Death, Observation
-from repro.model.cause import Cause
-from repro.model.evidence import Raised
-from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
+from repro.model import CRASH_BY_SIGNAL, Cause, Outcome, Raised
 
 SKIP_STATUS = 77
 NO_CONTAINER_STATUS = 125

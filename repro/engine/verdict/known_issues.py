@@ -9,9 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from repro.errors import ReproError
-from repro.model.evidence import KnownIssue
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import KnownIssue, Outcome, Result
 
 USER_FILE = "repro-known-issues.toml"
 

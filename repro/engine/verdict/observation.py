@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repro.model.evidence import KernelLog, Library, Process, Raised
+from repro.model import KernelLog, Library, Process, Raised
 
 Start = Literal["script", "command", "function"]
 Stop = Literal["deadlock", "timeout", "stall", "interrupted", "harness"]

@@ -1,7 +1,6 @@
 """A cause in words. They are stored beside it, so that a stored result explains itself."""
 
-from repro.model.cause import Cause, CauseKind
-from repro.model.outcome import CRASH_BY_SIGNAL
+from repro.model import CRASH_BY_SIGNAL, Cause, CauseKind
 
 _WORDS: dict[CauseKind, str] = {
     "finished": "ran to its end",

@@ -14,11 +14,7 @@ from repro.evidence.backtrace import FINALIZE
 from repro.evidence.frames import IMPORT_MACHINERY, group_alike
 from repro.evidence.libraries import clashes
 from repro.evidence.symbols import is_system
-from repro.model.case import Case
-from repro.model.cause import Cause
-from repro.model.evidence import Evidence, Frame, Process, Thread
-from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
-from repro.model.result import Phase, Result
+from repro.model import CRASH_BY_SIGNAL, Case, Cause, Evidence, Frame, Outcome, Phase, Process, Result, Thread
 
 LAST_LINES = 12
 NO_PTRACE = (

@@ -6,10 +6,7 @@ from collections.abc import Sequence
 
 from repro.engine.verdict.reason import reason
 from repro.evidence.symbols import is_loader, is_system, library_name, short_name
-from repro.model.cause import Cause
-from repro.model.evidence import Evidence, Frame
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Cause, Evidence, Frame, Outcome, Result
 from repro.secrets import without_credentials
 
 OVERFLOW_TURNS = 200

@@ -6,8 +6,7 @@ A later release may add symptoms, and must never drop or reword one: baselines a
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.signature import shows_heap_damage, telling_frames
 from repro.evidence.symbols import is_system, library_name
-from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
-from repro.model.result import HEAP_DAMAGE, Result
+from repro.model import CRASH_BY_SIGNAL, HEAP_DAMAGE, Outcome, Result
 
 
 def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:

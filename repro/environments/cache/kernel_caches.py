@@ -6,7 +6,7 @@ from pathlib import Path
 
 from repro.digest import digest
 from repro.machine.driver_files import read_driver_files
-from repro.model.case import Case
+from repro.model import Case
 
 VARIABLES = {
     "TRITON_CACHE_DIR": "triton",

@@ -6,18 +6,18 @@ the real wheel, so the verdict never rests on a stand-in.
 """
 
 import ctypes
-import io
 import os
 import re
 import struct
 import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import requests
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from remotezip import RemoteZip, RemoteZipError
+from urllib3.exceptions import HTTPError
 
 from repro.environments.indexes.catalog import TIMEOUT, open_session
 from repro.environments.indexes.settings import Indexes
@@ -27,6 +27,7 @@ _TRITON = re.compile(r"(pytorch-)?triton(-xpu|-rocm)?")
 _CUDA = re.compile(r"nvidia-(cudnn|cusolver)(-cu\d+)?")
 _LOADED_WITH_TORCH = re.compile(r"nvidia/.*(/__init__\.py|/libcudnn\.so[.\d]*)|nvidia/__init__\.py")
 _IN_OPEN = 0x20
+_REQUESTS = {"timeout": TIMEOUT, "allow_redirects": True, "headers": {"Accept-Encoding": "identity"}}
 
 
 class StandIns:
@@ -46,7 +47,7 @@ class StandIns:
             *(Requirement(text).name for text in requirements.needed),
         }
         wheels = (
-            replace(wheel, key=f"{wheel.key}-lean", stand_in=True, size=0)
+            replace(wheel, stand_in=True, size=0)
             if _is_rarely_opened(wheel) and wheel.name not in needed and wheel in uncached
             else wheel
             for wheel in lock.wheels
@@ -81,47 +82,17 @@ def _is_rarely_opened(wheel: Wheel) -> bool:
     return bool(idle) and wheel.url.startswith("http") and wheel.url.partition("?")[0].endswith(".whl")
 
 
-class _Remote(io.RawIOBase):
-    def __init__(self, session: requests.Session, url: str) -> None:
-        self._session, self._url, self._position = session, url, 0
-        self._size = int(self._get(0, 1)[1].rpartition("/")[2])
-
-    def _get(self, start: int, count: int) -> tuple[bytes, str]:
-        headers = {"Range": f"bytes={start}-{start + count - 1}", "Accept-Encoding": "identity"}
-        with self._session.get(self._url, headers=headers, timeout=TIMEOUT, stream=True) as response:
-            if response.status_code != 206:
-                raise OSError("the server takes no range requests")
-            return response.content, response.headers.get("Content-Range", "")
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        count = min(len(buffer), self._size - self._position)
-        data = self._get(self._position, count)[0] if count > 0 else b""
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-
 def write_stand_in(wheel: Wheel, site: Path, indexes: Indexes) -> list[Path] | None:
     """Returns the files that are not real, or None when the server does not give parts of the wheel."""
     hollow = []
     with open_session(indexes, wheel.url) as session:
         try:
-            with zipfile.ZipFile(io.BufferedReader(_Remote(session, wheel.url), 1 << 18)) as archive:
+            with RemoteZip(wheel.url, session=session, support_suffix_range=False, **_REQUESTS) as archive:
                 names = [info.filename for info in archive.infolist() if not info.is_dir()]
                 real = {
                     n: archive.read(n) for n in names if ".dist-info/" in n or _LOADED_WITH_TORCH.fullmatch(n)
                 }
-        except (OSError, ValueError, zipfile.BadZipFile):
+        except (OSError, ValueError, zipfile.BadZipFile, RemoteZipError, HTTPError):
             return None
     if any(name.startswith("/") or ".." in PurePosixPath(name).parts or ".data/" in name for name in names):
         return None

@@ -4,9 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from threading import Event
 
 from uv import find_uv_bin
 
@@ -38,61 +36,25 @@ class NotInIndex(Unavailable):
     """No other Python would help."""
 
 
-class Cancelled(Exception):
-    """Another download of the same build has failed, or Ctrl-C has come."""
-
-
 class Uv:
     def __init__(self, indexes: Indexes, cache: Path, *, offline: bool) -> None:
         self.indexes = indexes
         self.offline = offline
         self._cache = cache
 
-    def run(
-        self,
-        args: Sequence[str | Path],
-        *,
-        text: str = "",
-        cache: Path | None = None,
-        cancel: Event | None = None,
-    ) -> subprocess.CompletedProcess[str]:
+    def run(self, args: Sequence[str | Path], *, text: str = "") -> subprocess.CompletedProcess[str]:
         variables = {name: value for name, value in os.environ.items() if not _IGNORED.fullmatch(name)}
-        command = [
-            find_uv_bin(),
-            *args,
-            "--color=never",
-            "--no-progress",
-            "--cache-dir",
-            cache or self._cache,
-        ]
+        command = [find_uv_bin(), *args, "--color=never", "--no-progress", "--cache-dir", self._cache]
         command += ["--offline"] * self.offline + ["--no-index"] * (
             self.indexes.no_index and args[0] == "pip"
         )
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            command,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            encoding="utf-8",
-            errors="replace",
-            env=variables | self.indexes.uv_variables(),
-        ) as process:
-            try:
-                output, errors = _wait(process, text, cancel)
-            finally:
-                process.kill()
-        if process.returncode:
-            raise explain(self.indexes.scrub(errors), process.returncode)
-        return subprocess.CompletedProcess(command, 0, output, errors)
-
-
-def _wait(process: subprocess.Popen[str], text: str | None, cancel: Event | None) -> tuple[str, str]:
-    while not (cancel and cancel.is_set()):
-        with suppress(subprocess.TimeoutExpired):
-            return process.communicate(text, timeout=0.1)
-        text = None
-    raise Cancelled
+        env = variables | self.indexes.uv_variables()
+        done = subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=env
+        )
+        if done.returncode:
+            raise explain(self.indexes.scrub(done.stderr), done.returncode)
+        return done
 
 
 def explain(errors: str, status: int) -> ReproError:

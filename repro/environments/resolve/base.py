@@ -2,6 +2,9 @@
 
 import csv
 import os
+import re
+import shlex
+import shutil
 from collections.abc import Collection, Iterator
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
@@ -9,10 +12,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from repro.digest import digest
-from repro.environments.files import place, walk
+from repro.environments.files import walk
 from repro.environments.resolve.lock import Base
 from repro.machine.interpreters import Interpreter
 
+_LAUNCHER = re.compile(rb"#!\S*python[\w.]*\n|#!/bin/sh\n'''exec' .*python.*\n' '''\n")
 LARGEST_COPY = 1 << 20
 """Smaller files are copied, so that a script which edits one cannot reach the original."""
 
@@ -80,8 +84,22 @@ def copy_base(base: Base, without: Collection[str], site: Path, python: Path) ->
 
 
 def _bring(source: str, target: str, size: int, python: Path) -> None:
-    if not os.path.islink(source):
-        place(source, target, python, copy=size <= LARGEST_COPY)
-    elif not os.path.lexists(target):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+    """Puts a file into the environment of `python`, unless one is there already."""
+    if os.path.lexists(target):
+        return
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    if os.path.islink(source):
         os.symlink(os.path.realpath(source), target)
+    elif target.startswith(f"{python.parent}/") and (launcher := _LAUNCHER.match(Path(source).read_bytes())):
+        # A console script such as torchrun names its interpreter, which must be this environment's.
+        start = f"#!/bin/sh\n'''exec' {shlex.quote(str(python))} \"$0\" \"$@\"\n' '''\n"
+        Path(target).write_bytes(os.fsencode(start) + launcher.string[launcher.end() :])
+        os.chmod(target, 0o755)
+    elif size <= LARGEST_COPY:
+        shutil.copy2(source, target)
+    else:
+        try:
+            os.link(source, target)
+        except OSError:
+            # Another file system, or one without hard links.
+            shutil.copy2(source, target)

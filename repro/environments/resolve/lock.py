@@ -1,5 +1,7 @@
 """What is asked for, and the exact environment that answers it."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from repro.digest import digest
@@ -29,8 +31,8 @@ class Wheel(Struct, frozen=True, kw_only=True):
     name: str
     version: str
     key: str
-    """Its folder in the cache; another file under the same version has another key."""
-    entry: dict[str, object]
+    """`name-version-digest`. Another file under the same version has another digest."""
+    entry: dict[str, Any]
     """Its table in a pylock.toml."""
     url: str = ""
     size: int = 0
@@ -58,7 +60,9 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
-        return digest(self.python, sorted(wheel.key for wheel in self.wheels), self.base)
+        return digest(
+            self.python, sorted(wheel.key + "-lean" * wheel.stand_in for wheel in self.wheels), self.base
+        )
 
     @property
     def versions(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ from repro.environments.resolve.imports import find_imports
 from repro.environments.resolve.lock import Requirements
 from repro.environments.resolve.reported import Reported
 from repro.environments.resolve.specs import declared, package_name
-from repro.model.case import Case
+from repro.model import Case
 
 
 def requirements_of(

@@ -25,6 +25,7 @@ from repro.environments.resolve.pythons import Python
 _WHEELS_ONLY = [
     f"--only-binary={name}" for name in (*FAMILY, "numpy", "scipy", "pandas", "pillow", "pyopencl")
 ]
+_NOT_WHEELS = ("archive", "sdist", "vcs", "directory")
 _PIN = re.compile(r"^(?: \+ )?([a-z0-9][\w.-]*)(?:==(\S+)(?: \(from (\S+)\))?| @ (\S+))", re.MULTILINE)
 
 
@@ -85,7 +86,7 @@ def _locate(uv: Uv, python: Python, pins: list[str]) -> tuple[Wheel, ...]:
 
 
 def _wheel(entry: dict[str, Any], python: Python, lock_folder: Path) -> Wheel:
-    others = [entry[kind] for kind in ("archive", "sdist", "vcs", "directory") if kind in entry]
+    others = [entry[kind] for kind in _NOT_WHEELS if kind in entry]
     files: list[dict[str, Any]] = entry.get("wheels", []) + others
     for file in files:
         file.pop("upload-time", None)
@@ -101,6 +102,19 @@ def _wheel(entry: dict[str, Any], python: Python, lock_folder: Path) -> Wheel:
         url=choices[0].get("url", "") if len(choices) == 1 else "",
         size=choices[0].get("size", 0),
     )
+
+
+def requirement_line(wheel: Wheel) -> str:
+    """uv reuses what it has fetched only for a pin, and notices a rebuilt local file only by its address."""
+    files = wheel.entry.get("wheels") or [wheel.entry[kind] for kind in _NOT_WHEELS if kind in wheel.entry]
+    address = Path(files[0]["path"]).as_uri() if "path" in files[0] else files[0]["url"]
+    inside = f"#subdirectory={files[0]['subdirectory']}" if "subdirectory" in files[0] else ""
+    if "vcs" in wheel.entry:
+        return f"{wheel.name} @ git+{address}@{files[0]['commit-id']}{inside}"
+    if "archive" in wheel.entry or local_path(address):
+        return f"{wheel.name} @ {address}{inside}"
+    hashes = (f" --hash={kind}:{value}" for file in files for kind, value in file.get("hashes", {}).items())
+    return f"{wheel.name}==={wheel.version}{''.join(hashes)}"
 
 
 def _identity(file: dict[str, Any]) -> object:

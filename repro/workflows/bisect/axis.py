@@ -4,9 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from repro.environments.choice import EnvironmentChoice
-from repro.model.case import Case
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Case, Outcome, Result
 from repro.workflows.belief import Counts
 from repro.workflows.failure import Failure, Judgement
 

@@ -10,8 +10,7 @@ from typing_extensions import Unpack
 
 from repro.disk import Place, Places
 from repro.errors import Unavailable
-from repro.model.case import Case
-from repro.model.result import Result
+from repro.model import Case, Result
 from repro.workflows.belief import Standing
 from repro.workflows.bisect.axes import AxisOptions, fetch_all, open_axis
 from repro.workflows.bisect.axis import Point

@@ -6,8 +6,7 @@ import tempfile
 from msgspec.structs import replace
 
 from repro.errors import ReproError, Unavailable
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Outcome, Result
 from repro.session import Session
 from repro.workflows.bisect.axis import Axis, Point
 from repro.workflows.bisect.resume import WENT_DOWN, Earlier

@@ -17,7 +17,7 @@ from repro.environments.resolve.imports import find_imports
 from repro.environments.resolve.lock import Lock
 from repro.environments.resolve.pairing import series
 from repro.environments.resolve.specs import parse_specs
-from repro.model.case import Case
+from repro.model import Case
 from repro.workflows.bisect.axis import Axis, Point
 from repro.workflows.bisect.candidates import list_candidates, parse_ends
 from repro.workflows.bisect.kept_versions import versions_to_keep
@@ -73,7 +73,11 @@ class Releases(Axis):
 
     def cached(self, point: Point) -> bool:
         candidate = self._candidates.get(point)
-        return bool(candidate and self._provisioner.cache.has(self.subject, candidate.release.version))
+        cached = (
+            about.versions.get(self.subject, "").partition("+")[0]
+            for about in self._provisioner.cache.abouts()
+        )
+        return candidate is not None and candidate.release.parsed.public in cached
 
     def versions(self, point: Point) -> dict[str, str]:
         return self._lock(point).versions

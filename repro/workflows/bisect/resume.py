@@ -13,10 +13,7 @@ from repro.engine.verdict.result import unrun
 from repro.environments.resolve.imports import find_imports
 from repro.machine.driver_files import read_driver_files
 from repro.machine.variables import steering_variables
-from repro.model.cause import Cause
-from repro.model.outcome import Outcome
-from repro.model.result import SIGNATURE_RULES, Result, by_case
-from repro.model.workload import Workload
+from repro.model import SIGNATURE_RULES, Cause, Outcome, Result, Workload, by_case
 from repro.session import Session
 from repro.store.journal import Journal
 from repro.store.records import FORMAT_VERSION

@@ -7,7 +7,7 @@ from typing_extensions import Unpack
 
 from repro.disk import Place, Places
 from repro.errors import ReproError
-from repro.model.outcome import Outcome
+from repro.model import Outcome
 from repro.workflows.bisect.axes import AxisOptions, fetch_all, open_axis
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.prober import Prober

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from repro.errors import Unavailable
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Outcome, Result
 from repro.workflows.belief import Standing, assess, next_probe, passes_needed
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.prober import Prober

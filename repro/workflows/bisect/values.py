@@ -19,7 +19,7 @@ from repro.environments.resolve.reported import read_reported
 from repro.errors import ReproError, Unavailable
 from repro.machine.driver_files import read_driver_files
 from repro.machine.interpreters import find_python, probe
-from repro.model.case import Case
+from repro.model import Case
 from repro.secrets import without_credentials
 from repro.session import Session
 from repro.workflows.bisect.axis import Axis, Point

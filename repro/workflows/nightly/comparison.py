@@ -6,8 +6,7 @@ from itertools import chain, repeat
 
 from msgspec import Struct
 
-from repro.model.machine import is_check
-from repro.model.outcome import Outcome
+from repro.model import Outcome, is_check
 from repro.store.facts import Change, changes
 from repro.store.runs import Run
 from repro.store.snapshot import Snapshot, Tally

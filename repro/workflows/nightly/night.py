@@ -1,15 +1,12 @@
 """One night: resume or start a run, finish it, and compare it with the baseline."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
-from repro.environments.choice import listed
 from repro.machine.checks import all_checks, environment_to_ask
-from repro.machine.visibility import on_each_gpu
 from repro.store.baseline import baseline_for
 from repro.store.journal import Journal, describe_run
 from repro.store.records import NightlyPlan
@@ -23,9 +20,8 @@ from repro.workflows.nightly.schedule import (
     vouches_for,
     worth_retrying,
 )
-from repro.workflows.options import Options, start
-from repro.workflows.required import check_required, skipped_though_required, split_words
-from repro.workflows.run import RunOptions
+from repro.workflows.options import RunOptions, start_runs
+from repro.workflows.required import skipped_though_required
 
 
 class NightOptions(RunOptions, total=False):
@@ -42,19 +38,13 @@ def run_night(
     retries: int = 2,
     if_changed: bool = False,
     restart: bool = False,
-    repeat: int = 1,
-    fork: bool | None = None,
-    full_size: bool = False,
-    require: Sequence[str] = (),
-    machine: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[RunOptions],
 ) -> Comparison:
     """It has no `run` when `if_changed` found no earlier night, and everything as in the baseline."""
-    session, cases = start(workloads, full_size=full_size, **options)
-    info, named = describe_run(machine), Path(baseline) if baseline else None
+    session, cases, required = start_runs(workloads, options)
+    repeat, fork, say = options.get("repeat", 1), bool(options.get("fork")), session.observer.step
+    info, named = describe_run(options.get("machine")), Path(baseline) if baseline else None
     accepted = baseline_for(session.results, info, named)
-    cases, required, say = on_each_gpu(cases), split_words(listed(require)), session.observer.step
-    check_required(cases, required)
 
     def compared(run: Run) -> Comparison:
         skipped = {result.case for result in skipped_though_required(run.results, required)}
@@ -85,10 +75,10 @@ def run_night(
         done = list(resumed.results) if resumed else []
         for query in still_to_run(all_checks(journal.info.fingerprint), done, 1):
             session.check(query, environment_to_ask(environments).python)
-        done += session.run_each(still_to_run(cases, done, repeat), bool(fork))
+        done += session.run_each(still_to_run(cases, done, repeat), fork)
         if again := still_to_run(worth_retrying(cases, done, accepted), done, repeat + retries):
             say("Running the changed cases again, for their rates")
-            session.run_each(again, bool(fork))
+            session.run_each(again, fork)
     return compared(read_run(journal.folder))
 
 

@@ -9,11 +9,7 @@ import msgspec
 
 from repro.disk import encode, reading
 from repro.machine.visibility import MASKS
-from repro.model.case import Case
-from repro.model.environment import Environment
-from repro.model.machine import Fingerprint, Identity
-from repro.model.outcome import Outcome
-from repro.model.result import SIGNATURE_RULES, Result, by_case
+from repro.model import SIGNATURE_RULES, Case, Environment, Fingerprint, Identity, Outcome, Result, by_case
 from repro.store.facts import facts_of
 from repro.store.harm import lasting_harm
 from repro.store.records import FORMAT_VERSION, RunInfo

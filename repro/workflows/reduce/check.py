@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from repro.model.limits import Limits
-from repro.model.result import Result
+from repro.model import Limits, Result
 from repro.workflows.failure import Failure
 from repro.workflows.limits import derived_limits
 from repro.workflows.reduce.sandbox import Sandbox

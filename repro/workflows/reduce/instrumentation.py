@@ -10,8 +10,7 @@ from typing import Any
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Outcome, Result
 from repro.workflows.reduce.edit import Context, Hints, Seen
 from repro.workflows.reduce.layout import code, sole
 from repro.workflows.reduce.program import Program

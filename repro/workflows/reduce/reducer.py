@@ -2,26 +2,24 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from repro.errors import NothingToStudy, ReproError
-from repro.model.case import Case
-from repro.model.limits import Limits
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Case, Outcome, Result
 from repro.workflows.belief import passes_needed
-from repro.workflows.failure import Failure
+from repro.workflows.failure import BySignature
 from repro.workflows.limits import hit_limit
 from repro.workflows.reduce.check import Check
 from repro.workflows.reduce.edit import Hints
 from repro.workflows.reduce.instrumentation import note_failure
 from repro.workflows.reduce.program import Program
+from repro.workflows.reduce.record import Record
 from repro.workflows.reduce.sandbox import Sandbox, real_paths
 from repro.workflows.reduce.search import Search
-from repro.workflows.sampling import Sample, measure
+from repro.workflows.sampling import measure
 
 CONFIRMATIONS = 3
 LOST_BY_LUCK = 0.12
@@ -32,41 +30,29 @@ class FailsOtherwise(ReproError):
     """Under confinement, or beside another copy of itself."""
 
 
-@dataclass
-class Versions:
-    """It is whole at every moment, since Ctrl-C may come at any."""
-
-    smaller: list[Program] = field(default_factory=list)
-    """Each smaller than the one before."""
-    tried: int = 0
-    confirmed: Result | None = None
-    """A failing run of the last version in a fresh interpreter."""
-
-
-@dataclass(frozen=True)
 class Reducer:
-    pool: Executor
-    sandboxes: Sequence[Sandbox]
-    case: Case
-    original: Program
-    failure: Failure
-    sample: Sample
-    """Of the original. Its first failure is that of the run in place."""
-    limits: Limits
-    runs: int | None
-    deadline: float
-    versions: Versions
-    on_step: Callable[[str], None]
+    def __init__(
+        self,
+        pool: Executor,
+        sandboxes: Sequence[Sandbox],
+        case: Case,
+        original: Program,
+        record: Record,
+        runs: int | None,
+    ) -> None:
+        self.pool, self.sandboxes, self.case, self.original = pool, sandboxes, case, original
+        self.record, self.runs, self.sample = record, runs, record.answer.sample
+        self.failure = BySignature(self.sample.failures[:1], no_weaker=True)
 
     def run(self, *, fork: bool) -> bool:
         """True if no edit is left to try, false if time ran out."""
         first, hints = self.sample.failures[0], Hints()
-        self.on_step("checking that it fails with its writes confined")
+        self.record.step("checking that it fails with its writes confined")
         forks = fork and self._fails_forked()
         self._measure(2 * CONFIRMATIONS if fork and len(self.sample.failures) == 1 else CONFIRMATIONS)
         note_failure(self.original, first, real_paths(self.case)[0].name, hints)
         if self.sample.rate.steady:
-            quick = Check(self.failure, self.limits, forks, quick=True).tightened(first)
+            quick = Check(self.failure, self.case.limits, forks, quick=True).tightened(first)
             # When a result is not confirmed, ask for more failures against luck; then drop the shortcuts.
             for check in (quick, replace(quick, wanted=CONFIRMATIONS)):
                 finished = self._search(check, hints)
@@ -79,7 +65,9 @@ class Reducer:
 
     def _everywhere(self, *, fork: bool) -> list[Result]:
         return list(
-            self.pool.map(lambda box: box.run(self.original.source, self.limits, fork=fork), self.sandboxes)
+            self.pool.map(
+                lambda box: box.run(self.original.source, self.case.limits, fork=fork), self.sandboxes
+            )
         )
 
     def _fails_forked(self) -> bool:
@@ -121,36 +109,36 @@ class Reducer:
         """Children of one fork server share their seeds and heap, so a rate needs fresh interpreters."""
         rate = self.sample.rate
         wanted = 1 if hit_limit(self.sample.failures[0]) and rate.steady else CONFIRMATIONS
-        return Check(self.failure, self.limits, False, wanted, passes_needed(rate, LOST_BY_LUCK))
+        return Check(self.failure, self.case.limits, False, wanted, passes_needed(rate, LOST_BY_LUCK))
 
     def _search(self, check: Check, hints: Hints) -> bool:
-        progress, step = self.versions, "reducing" if check.fork else "reducing in fresh interpreters"
+        record, step = self.record, "reducing" if check.fork else "reducing in fresh interpreters"
 
         def on_tried(better: Program | None) -> None:
-            progress.tried += 1
+            record.answer.tried += 1
             if better:
-                progress.confirmed = None
-                progress.smaller.append(better)
-            self.on_step(step)
+                record.answer.confirmed = None
+                record.versions.append(better)
+            record.step(step)
 
-        if time.monotonic() >= self.deadline:
+        if time.monotonic() >= record.deadline:
             return False
-        self.on_step(step)
+        record.step(step)
         public, first = "\n".join([self.original.source, *self.case.workload.args]), self.sample.failures[0]
-        best = [self.original, *progress.smaller][-1]
+        best = [self.original, *record.versions][-1]
         return Search(
-            self.pool, self.sandboxes, check, first, hints, public, self.deadline, on_tried, best
+            self.pool, self.sandboxes, check, first, hints, public, record.deadline, on_tried, best
         ).run()
 
     def _confirm(self) -> bool:
         """If the last version does not fail in a fresh interpreter, goes back by halving to one that does."""
-        progress, versions = self.versions, self.versions.smaller
-        self.on_step("confirming in a fresh interpreter")
-        if not versions or (confirmed := progress.confirmed or self._check(versions[-1])):
-            progress.confirmed = confirmed if versions else self.sample.failures[0]
+        answer, versions, first = self.record.answer, self.record.versions, self.sample.failures[0]
+        self.record.step("confirming in a fresh interpreter")
+        answer.confirmed = answer.confirmed or (self._check(versions[-1]) if versions else first)
+        if answer.confirmed:
             return True
-        self.on_step("going back to a version that fails in a fresh interpreter")
-        good, bad, confirmed = -1, len(versions) - 1, self.sample.failures[0]
+        self.record.step("going back to a version that fails in a fresh interpreter")
+        good, bad, confirmed = -1, len(versions) - 1, first
         while bad - good > 1:
             middle = (good + bad) // 2
             if result := self._check(versions[middle]):
@@ -158,7 +146,7 @@ class Reducer:
             else:
                 bad = middle
         del versions[good + 1 :]
-        progress.confirmed = confirmed
+        answer.confirmed = confirmed
         return False
 
     def _check(self, version: Program) -> Result | None:

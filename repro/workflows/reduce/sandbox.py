@@ -13,9 +13,7 @@ from repro.disk import writing
 from repro.engine.worker import _repro_landlock as landlock
 from repro.environments.cache import kernel_caches
 from repro.errors import ReproError
-from repro.model.case import Case
-from repro.model.limits import Limits
-from repro.model.result import Result
+from repro.model import Case, Limits, Result
 from repro.session import Session
 from repro.workflows.reduce.folder_copy import CopyPlan, FolderCopy, remove
 

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from repro.model.limits import Limits
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Limits, Outcome, Result
 from repro.workflows.reduce.batches import Batcher, changes_of
 from repro.workflows.reduce.check import Check
 from repro.workflows.reduce.edit import Context, Edit, Hints

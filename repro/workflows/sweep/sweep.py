@@ -8,23 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
 from repro.environments.choice import listed
 from repro.errors import ReproError
 from repro.machine.cpu import read_cpu
-from repro.model.case import Case
-from repro.model.findings import Findings, Workaround
-from repro.model.outcome import Outcome
-from repro.model.result import Result
+from repro.model import Case, Findings, Outcome, Result, Workaround
 from repro.session import Session
 from repro.workflows.belief import Rate, passes_needed
 from repro.workflows.failure import BySignature, Failure
-from repro.workflows.limits import derived_limits, first_limits
 from repro.workflows.options import Options, start_search
-from repro.workflows.sampling import Sample, first_failure, measure
+from repro.workflows.sampling import Sample, measure, reproduce
 from repro.workflows.shell import shell_command
 from repro.workflows.sweep.settings import EMPTY, read_settings
 from repro.workflows.sweep.trials import Trial, make_trials
@@ -78,10 +73,7 @@ def sweep(
         case, python = session.prepare(case)
         session.environment(case, python)
         journal = session.store_in()
-        say("reproducing the failure")
-        first = replace(case, limits=first_limits(case.limits))
-        sample = first_failure(iter(partial(session.run, first, python), None), runs)
-        case = replace(case, limits=derived_limits(case.limits, sample.failures[0]))
+        sample, case = reproduce(session, case, python, runs)
         say(f"measuring how often it fails: {sample.failures[0].signature}")
         unchanged = iter(partial(session.run, case, python), None)
         measure(sample, unchanged, lambda result: result.outcome.failed, BASELINE_FAILURES, runs)

@@ -8,9 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from repro.machine.driver_files import read_driver_files
-from repro.model.case import Case
-from repro.model.evidence import Library
-from repro.model.machine import Cpu
+from repro.model import Case, Cpu, Library
 from repro.workflows.sweep.import_orders import import_orders
 from repro.workflows.sweep.settings import Setting
 
