@@ -12,8 +12,7 @@ import psutil
 import pytest
 from programs import PRELUDE
 
-from repro.model.case import Case, Description
-from repro.model.limits import Limits
+from repro.model.case import Case, Description, Limits
 from repro.model.workload import Command, Script
 from repro.workflows.options import start_search
 

@@ -6,34 +6,25 @@ import click
 
 import repro
 from repro.cli.console import Console
-from repro.cli.options import axis_options
+from repro.cli.options import axis_options, number, option
 from repro.cli.workload_command import WorkloadCommand
 from repro.reports import bisection, timeline
 from repro.workflows.bisect.search import Patience
 
 
 @click.command(cls=WorkloadCommand)
-@click.option(
-    "--good", multiple=True, metavar="SPEC", help="A release without the failure, such as torch==2.1.2."
-)
-@click.option("--bad", multiple=True, metavar="SPEC", help="A release with it, older or newer.")
-@click.option(
+@option("--good", "A release without the failure, such as torch==2.1.2.", "SPEC", multiple=True)
+@option("--bad", "A release with it, older or newer.", "SPEC", multiple=True)
+@option(
     "--confidence",
+    "How sure to be that no pass was luck.",
+    "P",
     type=click.FloatRange(0.5, 0.9999),
     default=Patience.confidence,
     show_default=True,
-    metavar="P",
-    help="How sure to be that no pass was luck.",
 )
-@click.option(
-    "--runs",
-    type=click.IntRange(1, 1000),
-    default=Patience.first_runs,
-    show_default=True,
-    metavar="N",
-    help="Runs to allow the bad end for showing its failure.",
-)
-@click.option("--by-outcome", is_flag=True, help="Count any crash by the bad end's signal as its failure.")
+@number("--runs", "Runs to allow the bad end for showing its failure.", 1000, default=Patience.first_runs)
+@option("--by-outcome", "Count any crash by the bad end's signal as its failure.")
 @axis_options
 def command(as_json: bool, **options: Any) -> int:
     """Find the two adjacent releases between which a failure starts or ends.

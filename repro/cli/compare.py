@@ -15,7 +15,7 @@ from repro.reports.comparison import comparison_data, comparison_text
 @click.command("compare")
 @click.argument("old")
 @click.argument("new", default="last")
-@json_option()
+@json_option
 @results_option
 def command(as_json: bool, **options: Any) -> int:
     """Compare two runs, also from two machines. Exits with 1 on a regression.

@@ -14,7 +14,7 @@ from repro.reports.doctor import devices_of, doctor_text
 
 @click.command("doctor")
 @environment_options
-@json_option()
+@json_option
 def command(as_json: bool, fetch_only: bool, **options: Any) -> int:
     """Describe this machine and say which devices are usable.
 

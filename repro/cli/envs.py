@@ -1,11 +1,12 @@
 """`repro envs`."""
 
 import time
+from typing import Any
 
 import click
 import msgspec
 
-from repro.cli.options import click_option, json_option
+from repro.cli.options import json_option, option
 from repro.environments.cache.cache import Cache
 from repro.environments.cache.location import cache_budget, cache_folder, format_size
 from repro.environments.options import CACHE_DIR
@@ -16,35 +17,19 @@ from repro.reports.environments import listing
 @click.command()
 @click.argument("action", type=click.Choice(["list", "prune"]), default="list")
 @click.argument("ids", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Prune all that is not in use.")
-@click.option(
-    "--older-than",
-    type=click.FloatRange(min=0),
-    metavar="DAYS",
-    help="Prune what was last used that long ago.",
-)
-@click.option(
-    "--cache-budget",
-    "budget",
-    metavar="SIZE",
-    help="Prune down to this. Default: $REPRO_CACHE_BUDGET, or 30GB.",
-)
-@json_option("the list as JSON")
-@click_option(CACHE_DIR)
+@option("--all", "Prune all that is not in use.")
+@option("--older-than", "Prune what was last used that long ago.", "DAYS", type=click.FloatRange(min=0))
+@option("--cache-budget", "Prune down to this. Default: $REPRO_CACHE_BUDGET, or 30GB.", "SIZE")
+@option("--cache-dir", CACHE_DIR.help, "DIR")
+@json_option
 def command(
-    action: str,
-    ids: tuple[str, ...],
-    everything: bool,
-    older_than: float | None,
-    budget: str | None,
-    as_json: bool,
-    cache_dir: str | None,
+    action: str, ids: tuple[str, ...], all_: bool, older_than: float | None, as_json: bool, **where: Any
 ) -> int:
     """List the cached environments, or prune them: by id, by age, or down to the budget."""
-    cache = Cache(cache_folder(cache_dir))
+    cache, budget = Cache(cache_folder(where["cache_dir"])), where["cache_budget"]
     contents = cache.contents()
     if action == "list":
-        if ids or everything or older_than is not None:
+        if ids or all_ or older_than is not None:
             raise ReproError("ids, --all and --older-than go with `repro envs prune`")
         click.echo(
             msgspec.json.encode(contents) if as_json else listing(cache, contents, cache_budget(budget))
@@ -55,9 +40,9 @@ def command(
     before, limit = cache.size(), cache_budget(budget)
     for cached in contents:
         stale = older_than is not None and cached.last_used < time.time() - older_than * 86400
-        if (cached.id in ids or stale or everything) and not cache.remove(cache.entry(cached.id)):
+        if (cached.id in ids or stale or all_) and not cache.remove(cache.entry(cached.id)):
             click.echo(f"{cached.id} is in use, and stays")
-    if everything:
+    if all_:
         cache.clear()
     elif budget or not (ids or older_than is not None):
         cache.shrink(limit)

@@ -7,7 +7,7 @@ import click
 
 import repro
 from repro.cli.console import RunConsole
-from repro.cli.options import baseline_option, run_options
+from repro.cli.options import baseline_option, number, option, run_options
 from repro.cli.workload_command import OneEnvironmentCommand
 from repro.reports.comparison import night_lines
 
@@ -15,21 +15,10 @@ from repro.reports.comparison import night_lines
 @click.command("nightly", cls=OneEnvironmentCommand)
 @run_options
 @baseline_option
-@click.option(
-    "--retries",
-    type=click.IntRange(0, 1000),
-    default=2,
-    metavar="N",
-    help="More runs of a changed case, for its rate. Default: 2.",
-)
-@click.option("--if-changed", is_flag=True, help="Run only if the machine or the cases have changed.")
-@click.option("--restart", is_flag=True, help="Start anew instead of resuming an unfinished run.")
-@click.option(
-    "--reports",
-    type=click.Path(file_okay=False),
-    metavar="FOLDER",
-    help="Where the reports go. Default: the run's folder.",
-)
+@number("--retries", "More runs of a changed case, for its rate.", 1000, default=2, least=0)
+@option("--if-changed", "Run only if the machine or the cases have changed.")
+@option("--restart", "Start anew instead of resuming an unfinished run.")
+@option("--reports", "Where the reports go. Default: the run's folder.", type=click.Path(file_okay=False))
 def command(as_json: bool, **options: Any) -> int:
     """Run the cases, compare them with the accepted baseline, and write the reports.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from repro.environments.options import OPTIONS, Option
+from repro.environments.options import OPTIONS
 from repro.errors import ReproError
 
 Decorator = Callable[[Callable[..., int]], Callable[..., int]]
@@ -35,15 +35,16 @@ def together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-def click_option(option: Option) -> Decorator:
-    kind: dict[str, Any] = {"metavar": option.metavar, "multiple": option.repeats}
-    return click.option(
-        f"--{option.name}", option.keyword, help=option.help, **kind if option.metavar else {"is_flag": True}
-    )
+def option(names: str, says: str, metavar: str | None = None, **more: Any) -> Decorator:
+    """Without a metavar or a type it is a flag. A name that is one of Python's words gains an underscore."""
+    keyword = names.split()[-1].partition("/")[0].strip("-").replace("-", "_")
+    keyword = {"json": "as_json"}.get(keyword, keyword + "_" * (keyword in ("with", "from", "range", "all")))
+    more |= {"metavar": metavar} if metavar or "type" in more else {"is_flag": True}
+    return click.option(*names.split(), keyword, help=says, **more)
 
 
-def json_option(what: str = "one JSON object") -> Decorator:
-    return click.option("--json", "as_json", is_flag=True, help=f"Print {what}.")
+def number(names: str, says: str, most: int | None, default: int | None = None, least: int = 1) -> Decorator:
+    return option(names, says, "N", type=click.IntRange(least, most), default=default, show_default=True)
 
 
 def _variables(_context: object, _option: object, texts: tuple[str, ...]) -> dict[str, str]:
@@ -52,70 +53,48 @@ def _variables(_context: object, _option: object, texts: tuple[str, ...]) -> dic
     return dict(text.partition("=")[::2] for text in texts)
 
 
-results_option = click.option(
-    "--results", metavar="FOLDER", help="Where runs are stored. Default: $REPRO_RESULTS, or ./results."
+json_option = option("--json", "Print JSON: one object, or one a line for each result.")
+results_option = option(
+    "--results", "Where runs are stored. Default: $REPRO_RESULTS, or ./results.", "FOLDER"
 )
-machine_option = click.option(
-    "--machine", metavar="NAME", help="This machine's name. Default: $REPRO_MACHINE, or the host's name."
+machine_option = option(
+    "--machine", "This machine's name. Default: $REPRO_MACHINE, or the host's name.", "NAME"
 )
-baseline_option = click.option(
-    "--baseline", type=FILE, help="A baseline file to use in place of this machine's own."
+baseline_option = option("--baseline", "A baseline file to use in place of this machine's own.", type=FILE)
+command_option = option("--command", "A shell command line in place of a script.", "LINE")
+runs_option = number("--runs", "Runs to allow a rare failure.", None)
+environment_options = together(
+    *(option(f"--{o.name}", o.help, o.metavar, multiple=o.repeats) for o in OPTIONS)
 )
-command_option = click.option("--command", metavar="LINE", help="A shell command line in place of a script.")
-runs_option = click.option(
-    "--runs", type=click.IntRange(min=1), metavar="N", help="Runs to allow a rare failure."
-)
-environment_options = together(*map(click_option, OPTIONS))
-_limits = together(
-    click.option("--timeout", type=Seconds(), help="Limit on one run, in all."),
-    click.option("--stall", type=Seconds(), help="Limit on one run's time without progress."),
+_common = together(
+    option("--timeout", "Limit on one run, in all.", type=Seconds()),
+    option("--stall", "Limit on one run's time without progress.", type=Seconds()),
+    json_option,
+    results_option,
+    environment_options,
 )
 run_options = together(
     click.argument("workloads", nargs=-1, metavar="[SCRIPT | FOLDER]..."),
     command_option,
-    _limits,
-    click.option(
-        "--repeat", type=click.IntRange(1, 1_000_000), default=1, metavar="N", help="Run each N times."
-    ),
-    click.option("--fork/--fresh", default=None, help="Fork after the imports, or start each case anew."),
-    click.option("--full-size", is_flag=True, help="Run every variant at its reported size."),
-    click.option("--require", multiple=True, metavar="WORD", help="Fail if this device, mark or case skips."),
-    results_option,
+    number("--repeat", "Run each N times.", 1_000_000, default=1),
+    option("--fork/--fresh", "Fork after the imports, or start each case anew.", default=None),
+    option("--full-size", "Run every variant at its reported size."),
+    option("--require", "Fail if this device, mark or case skips.", "WORD", multiple=True),
     machine_option,
-    json_option("one JSON object for each case run"),
-    environment_options,
+    _common,
 )
-search_options = together(
-    click.option("--variant", metavar="NAME", help="One variant of a script that has several."),
-    _limits,
-    json_option("the answer as one JSON object"),
-    results_option,
-    environment_options,
-)
+search_options = together(option("--variant", "One variant of a script that has several.", "NAME"), _common)
 axis_options = together(
     click.argument("workload", metavar="[SCRIPT]", required=False),
     command_option,
-    click.option(
-        "--values",
-        multiple=True,
-        metavar="A,B,...",
-        help="In place of releases. Each replaces {} in --python, --env, --command or an argument.",
+    option(
+        "--values", "In place of releases; each replaces {} in the other options.", "A,B,...", multiple=True
     ),
-    click.option("--values-from", type=FILE, help="A file of values, one a line."),
-    click.option(
-        "--env", multiple=True, metavar="NAME=VALUE", callback=_variables, help="Set a variable for the case."
-    ),
-    click.option(
-        "--nightlies", is_flag=True, help="Also try the .dev and other pre-releases between the ends."
-    ),
-    click.option(
-        "--repeat",
-        type=click.IntRange(1, 1000),
-        default=1,
-        metavar="N",
-        help="Runs before a release is said to pass.",
-    ),
-    click.option("--no-shortcuts", is_flag=True, help="Fetch every wheel whole."),
-    click.option("--restart", is_flag=True, help="Forget the runs of an interrupted search."),
+    option("--values-from", "A file of values, one a line.", type=FILE),
+    option("--env", "Set a variable for the case.", "NAME=VALUE", multiple=True, callback=_variables),
+    option("--nightlies", "Also try the .dev and other pre-releases between the ends."),
+    number("--repeat", "Runs before a release is said to pass.", 1000, default=1),
+    option("--no-shortcuts", "Fetch every wheel whole."),
+    option("--restart", "Forget the runs of an interrupted search."),
     search_options,
 )

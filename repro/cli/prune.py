@@ -5,18 +5,14 @@ from typing import Any
 import click
 
 import repro
-from repro.cli.options import results_option
+from repro.cli.options import number, option, results_option
 from repro.reports.text import printable
 
 
 @click.command("prune")
-@click.option(
-    "--keep", type=click.IntRange(0), help="Keep this many of the newest runs of each machine and kind."
-)
-@click.option(
-    "--older-than", type=click.IntRange(0, 36500), metavar="DAYS", help="Keep every run newer than this."
-)
-@click.option("--dry-run", is_flag=True, help="List the runs and delete nothing.")
+@number("--keep", "Keep this many of the newest runs of each machine and kind.", None, least=0)
+@number("--older-than", "Keep every run of the last N days.", 36500, least=0)
+@option("--dry-run", "List the runs and delete nothing.")
 @results_option
 def command(**options: Any) -> int:
     """Delete old runs, never a baseline or a run in progress."""

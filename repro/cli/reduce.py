@@ -7,7 +7,7 @@ import click
 
 import repro
 from repro.cli.console import SearchConsole
-from repro.cli.options import FILE, Seconds, runs_option, search_options
+from repro.cli.options import FILE, Seconds, number, option, runs_option, search_options
 from repro.cli.workload_command import OneEnvironmentCommand
 from repro.errors import NothingToStudy
 from repro.reports import reduction
@@ -16,24 +16,11 @@ from repro.workflows.reduce.reduction import BUDGET
 
 @click.command(cls=OneEnvironmentCommand)
 @click.argument("workload", metavar="SCRIPT")
-@click.option(
-    "-o",
-    "--output",
-    type=FILE,
-    help="Where to write the smaller script. Default: NAME_reduced.py, beside the original.",
-)
-@click.option("--budget", type=Seconds(), default=BUDGET, show_default=True, help="When to stop searching.")
-@click.option(
-    "--fork/--fresh", default=True, help="Run candidates from a fork server (default), or each fresh."
-)
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(1, 64),
-    metavar="N",
-    help="Candidates at a time. Default: 2; on a GPU, 1.",
-)
-@click.option("--unconfined", is_flag=True, help="Go on without asking where writes cannot be confined.")
+@option("-o --output", "Where the smaller script goes. Default: NAME_reduced.py, beside it.", type=FILE)
+@option("--budget", "When to stop searching.", type=Seconds(), default=BUDGET, show_default=True)
+@option("--fork/--fresh", "Run candidates from a fork server (default), or each fresh.", default=True)
+@number("-j --jobs", "Candidates at a time. Default: 2; on a GPU, 1.", 64)
+@option("--unconfined", "Go on without asking where writes cannot be confined.")
 @runs_option
 @search_options
 def command(as_json: bool, **options: Any) -> int:

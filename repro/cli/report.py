@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import repro
-from repro.cli.options import FILE, baseline_option, results_option
+from repro.cli.options import FILE, baseline_option, number, option, results_option
 from repro.disk import write_report
 from repro.reports.text import printable
 from repro.store.journal import results_folder
@@ -14,13 +14,13 @@ from repro.store.journal import results_folder
 
 @click.command("report")
 @click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--by", type=click.Choice(["runs", "machines"]), default="runs", help="The grid's columns.")
-@click.option("--last", type=click.IntRange(1), metavar="N", help="Only the newest N runs of each machine.")
-@click.option("--markdown", is_flag=True, help="Print one run against its baseline, for a CI summary.")
-@click.option("--upstream", is_flag=True, help="Print a bug report for one failure.")
-@click.option("--run", metavar="RUN", help="The run to report. Default: all in the grid, else the last.")
-@click.option("--case", metavar="NAME", help="The failure for --upstream: its name, or a unique part of it.")
-@click.option("-o", "--output", type=FILE, help="The file to write, or -.")
+@option("--by", "The grid's columns.", type=click.Choice(["runs", "machines"]), default="runs")
+@number("--last", "Only the newest N runs of each machine.", None)
+@option("--markdown", "Print one run against its baseline, for a CI summary.")
+@option("--upstream", "Print a bug report for one failure.")
+@option("--run", "The run to report. Default: all in the grid, else the last.", "RUN")
+@option("--case", "The failure for --upstream: its name, or a unique part of it.", "NAME")
+@option("-o --output", "The file to write, or -.", type=FILE)
 @baseline_option
 @results_option
 def command(output: Path | None, **options: Any) -> int:

@@ -6,7 +6,7 @@ import click
 
 import repro
 from repro.cli.console import Console
-from repro.cli.options import axis_options
+from repro.cli.options import axis_options, option
 from repro.cli.workload_command import WorkloadCommand
 from repro.errors import ReproError
 from repro.model import Outcome
@@ -14,11 +14,9 @@ from repro.reports import timeline
 
 
 @click.command(cls=WorkloadCommand)
-@click.option(
-    "--from", "from_", multiple=True, metavar="SPEC", help="The first release, such as torch==2.0.1."
-)
-@click.option("--to", multiple=True, metavar="SPEC", help="The last release. Default: the newest.")
-@click.option("--range", "range_", metavar="SPEC", help="In place of both, such as 'torch>=2.0,<2.9'.")
+@option("--from", "The first release, such as torch==2.0.1.", "SPEC", multiple=True)
+@option("--to", "The last release. Default: the newest.", "SPEC", multiple=True)
+@option("--range", "In place of both, such as 'torch>=2.0,<2.9'.", "SPEC")
 @axis_options
 def command(as_json: bool, **options: Any) -> int:
     """Run every release in a range and draw the timeline.

@@ -1,12 +1,13 @@
 """`repro show`."""
 
 import os
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
 import repro
-from repro.cli.options import json_option, results_option
+from repro.cli.options import json_option, option, results_option
 from repro.disk import encode
 from repro.errors import ReproError
 from repro.reports.summary import outcome_counts
@@ -15,30 +16,21 @@ from repro.reports.text import describe, printable
 
 @click.command("show")
 @click.argument("names", nargs=-1, metavar="[CASE]...")
-@click.option(
-    "--run", "run_name", metavar="RUN", help="A run's folder or name, or `previous`. Default: the last."
-)
-@click.option("--all", "everything", is_flag=True, help="Passes and skips too.")
-@click.option("--output", is_flag=True, help="Also print what each case wrote.")
-@json_option("one JSON object for each result")
+@option("--run", "A run's folder or name, or `previous`. Default: the last.", "RUN")
+@option("--all", "Passes and skips too.")
+@option("--output", "Also print what each case wrote.")
+@json_option
 @results_option
-def command(
-    names: tuple[str, ...],
-    run_name: str | None,
-    everything: bool,
-    output: bool,
-    as_json: bool,
-    results: str | None,
-) -> int:
+def command(names: tuple[str, ...], all_: bool, output: bool, as_json: bool, **options: Any) -> int:
     """Print stored results in full: the last run's failures, or the cases whose names contain CASE."""
     if names and os.path.isfile(os.path.join(names[0], "run.json")):
-        run_name, names = names[0], names[1:]
-    run = repro.load(run_name or "last", results=results)
+        options["run"], names = names[0], names[1:]
+    run = repro.load(**options)
     for name in names:
         if not any(name in result.case for result in run.results):
             raise ReproError(f"the run {run.folder} has no case named like {name!r}")
     for result in run.results:
-        if not (any(name in result.case for name in names) if names else everything or result.outcome.failed):
+        if not (any(name in result.case for name in names) if names else all_ or result.outcome.failed):
             continue
         if as_json:
             click.echo(encode(replace(result, output=run.output(result) if output else "")))

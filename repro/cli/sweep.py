@@ -7,7 +7,7 @@ import click
 
 import repro
 from repro.cli.console import SearchConsole
-from repro.cli.options import FILE, command_option, runs_option, search_options
+from repro.cli.options import FILE, command_option, option, runs_option, search_options
 from repro.cli.workload_command import OneEnvironmentCommand
 from repro.reports import sweep
 
@@ -15,9 +15,7 @@ from repro.reports import sweep
 @click.command(cls=OneEnvironmentCommand)
 @click.argument("workload", metavar="[SCRIPT]", required=False)
 @command_option
-@click.option(
-    "--settings", type=FILE, multiple=True, help="A TOML file of further settings to try. May be repeated."
-)
+@option("--settings", "A TOML file of further settings to try. May be repeated.", type=FILE, multiple=True)
 @runs_option
 @search_options
 def command(as_json: bool, **options: Any) -> int:

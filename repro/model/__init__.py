@@ -1,6 +1,6 @@
 """The data types that every other layer shares."""
 
-from repro.model.case import Case, Description
+from repro.model.case import Case, Description, Limits
 from repro.model.cause import Cause, CauseKind
 from repro.model.environment import Environment
 from repro.model.evidence import (
@@ -15,7 +15,6 @@ from repro.model.evidence import (
     WaitKind,
 )
 from repro.model.findings import Findings, Workaround
-from repro.model.limits import Limits
 from repro.model.machine import (
     CHECK_PREFIX,
     VENDOR_NAMES,

@@ -5,9 +5,17 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from repro.model.limits import Limits
 from repro.model.outcome import Outcome
 from repro.model.workload import AnyWorkload
+
+
+class Limits(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    timeout: float | None = None
+    stall: float | None = None
+    resources: dict[str, int] = {}
+    """Soft resource limits by lower-case name: `{"stack": 1 << 30}`. -1 is unlimited."""
+    writable: tuple[str, ...] | None = None
+    """When set, Landlock denies the script every write outside these paths."""
 
 
 class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -13,7 +13,7 @@ from repro.reports.comparison import headline, title, transition
 from repro.reports.grid import MARKS, Cell, Grid
 from repro.reports.templating import render
 from repro.reports.text import printable
-from repro.store.journal import read_info
+from repro.store.records import read_info
 from repro.workflows.nightly.comparison import Comparison
 
 # A browser takes seconds to lay out a year, so a long history opens on its end.

@@ -13,8 +13,7 @@ from repro.errors import ReproError
 from repro.model import Identity
 from repro.store import format_1
 from repro.store.facts import facts_of
-from repro.store.formats import read_versioned
-from repro.store.records import RunInfo
+from repro.store.records import RunInfo, read_versioned
 from repro.store.runs import Run, find_run, readable_runs
 from repro.store.snapshot import Snapshot, snapshot_of
 

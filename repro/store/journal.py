@@ -16,20 +16,8 @@ from repro.errors import ReproError
 from repro.machine.fingerprint import identify, take_fingerprint
 from repro.model import SIGNATURE_RULES, Api, Case, Driver, Environment, Findings, Result
 from repro.secrets import without_credentials
-from repro.store.formats import read_versioned
-from repro.store.records import (
-    Began,
-    Ended,
-    Finished,
-    Found,
-    NightlyPlan,
-    Queried,
-    Record,
-    Resumed,
-    RunInfo,
-    Source,
-    Used,
-)
+from repro.store import records
+from repro.store.records import NightlyPlan, RunInfo, read_info
 
 
 def results_folder(chosen: Place | None = None) -> Path:
@@ -70,10 +58,6 @@ def create_run(results: Path, info: RunInfo | None = None) -> Path:
     return open_run(results, info or describe_run(), os.urandom(8).hex())
 
 
-def read_info(folder: Path) -> RunInfo:
-    return read_versioned(folder / "run.json", RunInfo, f"the run {folder}")
-
-
 class Journal:
     """Appends to a run. Each process writes its own file, so writers never interleave."""
 
@@ -109,15 +93,15 @@ class Journal:
     def close(self, *, finished: bool) -> None:
         with writing(self.folder), self._file:
             if finished:
-                self.append(Finished(), sync=True)
+                self.append(records.Finished(), sync=True)
 
     def use(self, environment: Environment) -> None:
         if environment.python not in self.environments:
             self.environments[environment.python] = environment
-            self.append(Used(environment), sync=False)
+            self.append(records.Used(environment), sync=False)
 
     def begin(self, case: Case, *, sync: bool = True) -> None:
-        self.append(Began(case.name, case), sync)
+        self.append(records.Began(case.name, case), sync)
 
     def end(self, result: Result, *, sync: bool = True) -> Result:
         """Returns the result as stored, with its output moved to a file."""
@@ -125,26 +109,28 @@ class Journal:
             stored = self._store_output(result, sync=sync and result.outcome.failed)
         except ReproError as error:
             # The verdict may still fit where the output did not.
-            self.append(Ended(replace(result, output="", warnings=[*result.warnings, str(error)])), sync)
+            self.append(
+                records.Ended(replace(result, output="", warnings=[*result.warnings, str(error)])), sync
+            )
             raise
-        self.append(Ended(stored), sync)
+        self.append(records.Ended(stored), sync)
         return stored
 
     def keep_script(self, case: str, source: str) -> None:
         if case not in self._scripts:
             self._scripts.add(case)
-            self.append(Source(case, source), sync=False)
+            self.append(records.Source(case, source), sync=False)
 
     def add_drivers(self, api: Api, drivers: list[Driver]) -> None:
         self.drivers[api] = drivers
-        self.append(Queried(api, drivers), sync=False)
+        self.append(records.Queried(api, drivers), sync=False)
 
     def add_findings(self, findings: Findings) -> None:
-        self.append(Found(findings), sync=True)
+        self.append(records.Found(findings), sync=True)
 
     def take_over(self, abandoned: dict[str, list[Result]]) -> None:
         incomplete = [result for results in abandoned.values() for result in results]
-        self.append(Resumed(list(abandoned), incomplete), sync=True)
+        self.append(records.Resumed(list(abandoned), incomplete), sync=True)
 
     def _store_output(self, result: Result, *, sync: bool) -> Result:
         if result.other_run:
@@ -160,7 +146,7 @@ class Journal:
                 os.fdatasync(file.fileno())
         return replace(result, output="", output_file=name)
 
-    def append(self, record: Record, sync: bool) -> None:
+    def append(self, record: records.Record, sync: bool) -> None:
         line = memoryview(encode(record) + b"\n")
         with writing(self.folder):
             start = self._file.tell()

@@ -2,13 +2,18 @@
 
 import os
 from datetime import datetime
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, TypeVar
 
+import msgspec
 from msgspec import Meta, Struct
 
+from repro.disk import reading
+from repro.errors import ReproError
 from repro.model import Api, Case, Driver, Environment, Findings, Fingerprint, Identity, Result
 
 FORMAT_VERSION = 2
+T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
@@ -78,3 +83,26 @@ class Finished(Struct, tag="finished"):
 
 
 Record = Began | Ended | Used | Queried | Source | Found | Resumed | Finished
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_versioned(path: Path, kind: type[T], what: str) -> T:
+    """`what` names the thing for a person: "the run results/20270101-020000-a1b2c3"."""
+    with reading(path):
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version > FORMAT_VERSION:
+            raise ReproError(
+                f"{what} is in format {version}; this repro reads up to {FORMAT_VERSION}: upgrade it"
+            )
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ReproError(f"{what} is damaged, or was not written by repro: {error}") from error
+
+
+def read_info(folder: Path) -> RunInfo:
+    return read_versioned(folder / "run.json", RunInfo, f"the run {folder}")

@@ -13,22 +13,10 @@ from msgspec import Struct
 from repro.disk import reading
 from repro.errors import ReproError
 from repro.model import Api, Cause, Driver, Environment, Findings, Outcome, Result
-from repro.store import format_1
-from repro.store.journal import read_info
-from repro.store.records import (
-    Began,
-    Ended,
-    Finished,
-    Found,
-    Queried,
-    Record,
-    Resumed,
-    RunInfo,
-    Source,
-    Used,
-)
+from repro.store import format_1, records
+from repro.store.records import RunInfo, read_info
 
-_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+_DECODER: msgspec.json.Decoder[records.Record] = msgspec.json.Decoder(records.Record)
 
 
 class Run(Struct, kw_only=True):
@@ -119,7 +107,7 @@ def _replay(run: Run, name: str, file: BinaryIO) -> None:
     live = _is_locked(file)
     finished = False
     cut_off: set[str] = set()
-    running: dict[str, Began] = {}
+    running: dict[str, records.Began] = {}
     for line in file:
         # What follows the last newline is a torn write.
         if not line.endswith(b"\n"):
@@ -131,29 +119,29 @@ def _replay(run: Run, name: str, file: BinaryIO) -> None:
             cut_off.update(running)
             continue
         match record:
-            case Began():
+            case records.Began():
                 # A retry must not stand in for a run whose end was damaged.
                 if record.case in running and record.case in cut_off:
                     run.results.append(_incomplete(running[record.case]))
                 cut_off.discard(record.case)
                 running[record.case] = record
-            case Ended():
+            case records.Ended():
                 run.results.append(record.result)
                 running.pop(record.result.case, None)
-            case Used() if record.environment not in run.environments:
+            case records.Used() if record.environment not in run.environments:
                 run.environments.append(record.environment)
-            case Queried():
+            case records.Queried():
                 run.drivers[record.api] = record.drivers
-            case Source():
+            case records.Source():
                 run.scripts[record.case] = record.source
-            case Found():
+            case records.Found():
                 run.findings.append(record.findings)
-            case Resumed():
+            case records.Resumed():
                 run.results += record.incomplete
                 run.abandoned = {
                     key: left for key, left in run.abandoned.items() if key not in record.journals
                 }
-            case Finished():
+            case records.Finished():
                 finished = True
     incomplete = [_incomplete(began) for began in running.values()]
     if finished:
@@ -172,6 +160,6 @@ def _is_locked(file: BinaryIO) -> bool:
     return False
 
 
-def _incomplete(began: Began) -> Result:
+def _incomplete(began: records.Began) -> Result:
     cause, reason = Cause("harness_down"), "the machine or the harness went down while it ran"
     return Result(case=began.case, outcome=Outcome.INCOMPLETE, reason=reason, cause=cause, spec=began.spec)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from repro.errors import ReproError
-from repro.machine.capacity import can_run_full_size
+from repro.machine.cpu import available_memory, read_cpu
+from repro.machine.gpus import read_gpus
 from repro.model import Case, Command, Description, Limits, Script
-from repro.model.header import Header, ReproTable, Variant, read_header
+from repro.model.header import FullSize, Header, ReproTable, Variant, read_header
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -100,3 +101,13 @@ def script_cases(
         name = f"{base}[{variant.name}]" if variant.name else base
         cases.append(Case(name + suffix, workload, limits, description))
     return cases
+
+
+def can_run_full_size(size: FullSize) -> bool:
+    cpu = read_cpu()
+    return (
+        cpu.cores >= size.cores
+        and set(cpu.flags).issuperset(size.cpu_flags)
+        and (size.gpu is None or any(size.gpu in ("any", gpu.vendor) for gpu in read_gpus()))
+        and available_memory() >= size.memory_gb * 2**30
+    )

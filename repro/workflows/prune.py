@@ -11,7 +11,8 @@ from msgspec import Struct
 from repro.disk import Place
 from repro.errors import ReproError
 from repro.store.baseline import baseline_runs
-from repro.store.journal import read_info, results_folder
+from repro.store.journal import results_folder
+from repro.store.records import read_info
 from repro.store.runs import list_runs, read_run
 
 

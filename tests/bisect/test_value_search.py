@@ -162,7 +162,7 @@ def test_a_search_is_not_resumed_after_a_change(script, monkeypatch, arguments, 
         keys.append(key)
         raise ReproError("enough")
 
-    monkeypatch.setattr("repro.workflows.bisect.bisection.resuming", record)
+    monkeypatch.setattr("repro.workflows.bisect.walk.resuming", record)
     for name in ("bug", "config.yaml", "my case.py", "run-2.sh"):
         script("", name)
     for change in (False, False, True):

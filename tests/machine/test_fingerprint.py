@@ -10,13 +10,13 @@ import pytest
 from gpu_trees import intel_gpu, nvidia_gpu, pci_device, put, shared_library
 
 from repro.disk import encode
-from repro.machine.capacity import can_run_full_size
 from repro.machine.cpu import parse_cpu
 from repro.machine.driver_files import read_driver_files
 from repro.machine.fingerprint import take_fingerprint
 from repro.machine.gpus import read_gpus
 from repro.machine.variables import steering_variables
 from repro.model.header import FullSize
+from repro.workflows.discovery import can_run_full_size
 
 
 def test_the_fingerprint_agrees_with_the_standard_library():

@@ -8,7 +8,8 @@ from support import make_case
 
 from repro.model.machine import Cpu, Gpu
 from repro.store.baseline import baseline_for, read_baseline
-from repro.store.journal import Journal, read_info
+from repro.store.journal import Journal
+from repro.store.records import read_info
 from repro.store.runs import list_runs
 
 

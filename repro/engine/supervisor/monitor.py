@@ -6,10 +6,9 @@ import signal
 import time
 
 from repro.engine.channel import Backtraces, Channel, Exiting, Provisional
-from repro.engine.supervisor.clock import Clock
 from repro.engine.supervisor.launch import Launch
 from repro.engine.supervisor.output import Pipes
-from repro.engine.supervisor.progress import Progress
+from repro.engine.supervisor.progress import Clock, Progress
 from repro.engine.supervisor.script_notes import apply_notes
 from repro.engine.supervisor.traced_tree import TracedTree
 from repro.engine.supervisor.tracer import Tracer

@@ -1,8 +1,9 @@
-"""When a case last moved: new output, or a change in its sampled Python frames."""
+"""A case's own time, and when it last moved: new output, or a change in its sampled Python frames."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 LONGEST_INTERVAL = 5.0
 SAMPLES_PER_LIMIT = 20
@@ -32,3 +33,19 @@ class Progress:
         if self._sample is not None and sample != self._sample:
             self.moved(now)
         self._sample = sample
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.held = 0.0
+        """The seconds for which we have held the case for evidence. They are not the case's."""
+
+    def now(self) -> float:
+        return time.monotonic() - self.started - self.held
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self.held += time.monotonic() - started

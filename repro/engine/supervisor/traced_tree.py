@@ -3,10 +3,10 @@
 import math
 import os
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
-from repro.engine.supervisor.clock import Clock
 from repro.engine.supervisor.launch import Launch
+from repro.engine.supervisor.progress import Clock
 from repro.engine.supervisor.script_notes import has_ended
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.supervisor.tracer import Event, Tracer
@@ -63,16 +63,17 @@ class TracedTree(Tree):
         if self.reports or "python" not in procfs.read(pid, "maps"):
             return super().position(pid)
         if (position := sampler.sample(pid, self.update)) == sampler.DENIED:
-            self._hold([pid])
+            self._tracer.freeze([pid])
             position = backtrace.read_position(pid)
             self.update()
         return position
 
-    def _hold(self, pids: Collection[int]) -> None:
-        self._tracer.freeze(pids)
-
-    def _threads(self, pid: int, reported: list[Thread], *, native: bool = True) -> list[Thread]:
-        return backtrace.overlay(pid, reported) if self.reports else read_threads(pid, native=native)
+    def _read(self, reported: dict[int, list[Thread]], *, native: bool = True) -> dict[int, list[Thread]]:
+        self._tracer.freeze(reported)
+        return {
+            pid: backtrace.overlay(pid, threads) if self.reports else read_threads(pid, native=native)
+            for pid, threads in reported.items()
+        }
 
     def _fatal_fault(self, event: Event) -> Event | None:
         """The fault that this event shows its process to be dying of."""
@@ -120,10 +121,9 @@ class TracedTree(Tree):
         elif self._clock.held > CHILD_EVIDENCE_SECONDS + self._clock.now() / 10:
             return
         with self._clock.paused():
-            self._hold([event.pid])
-            self._note_libraries(event.pid)
             reported = self.reports.crashed_threads(event.pid, event.tid) if self.reports else []
-            threads = self._threads(event.pid, reported, native=native)
+            threads = self._read({event.pid: reported}, native=native)[event.pid]
+            self._note_libraries(event.pid)
             for thread in threads:
                 thread.faulted = thread.tid == event.tid
             self._keep(event.pid, threads, self._addresses.get(event.tid))

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
 
-from repro.engine.supervisor.clock import Clock
 from repro.engine.supervisor.launch import Launch
+from repro.engine.supervisor.progress import Clock
 from repro.engine.supervisor.script_notes import has_started
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.verdict.observation import Death
@@ -47,14 +47,12 @@ class Tree(ABC):
     def update(self) -> None:
         """Takes in what has happened, and lets held threads go on."""
 
-    @abstractmethod
-    def hear(self, child_signal: linux.Received) -> None: ...
+    def hear(self, child_signal: linux.Received) -> None:  # noqa: B027
+        """Only a tracer learns something from it that `update` does not."""
 
-    @abstractmethod
-    def _hold(self, pids: Collection[int]) -> None: ...
-
-    @abstractmethod
-    def _threads(self, pid: int, reported: list[Thread]) -> list[Thread]: ...
+    def _read(self, reported: dict[int, list[Thread]]) -> dict[int, list[Thread]]:
+        """Each process's threads. Without ptrace they are those that it reported itself."""
+        return reported
 
     def position(self, pid: int) -> object:
         """Equal for two samples if no thread's Python frames have changed."""
@@ -68,11 +66,10 @@ class Tree(ABC):
         pids = sorted(self.pids(), key=lambda pid: (pid != self.root, pid))
         waits, ours = read_waits(pids), self.own_threads(pids)
         reported = {pid: self.reports.threads(pid, self.update) if self.reports else [] for pid in pids}
-        self._hold(pids)
         processes = []
-        for pid in pids:
+        for pid, threads in self._read(reported).items():
             self._note_libraries(pid)
-            process = living_process(pid, self.root, self._threads(pid, reported[pid]), waits)
+            process = living_process(pid, self.root, threads, waits)
             process.threads = [thread for thread in process.threads if thread.tid not in ours]
             processes.append(process)
         return processes

@@ -1,18 +1,16 @@
 """A case's processes where ptrace is denied: we poll for them, and they report on themselves."""
 
 import os
-from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
 
-from repro.engine.supervisor.clock import Clock
 from repro.engine.supervisor.launch import Launch
+from repro.engine.supervisor.progress import Clock
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
-from repro.machine import linux, procfs
-from repro.model import Thread
+from repro.machine import procfs
 
 
 class UntracedTree(Tree):
@@ -42,15 +40,6 @@ class UntracedTree(Tree):
         if not self.root_gone and (status := self._launch.reported_status()) is not None:
             self._note_death(self.root, status)
             self.root_gone = True
-
-    def hear(self, child_signal: linux.Received) -> None:
-        """It tells nothing that `update` does not learn."""
-
-    def _hold(self, pids: Collection[int]) -> None:
-        """Nothing is read from their memory, so they may run on."""
-
-    def _threads(self, pid: int, reported: list[Thread]) -> list[Thread]:
-        return reported
 
     def close(self) -> None:
         # These deaths came before our kill.

@@ -12,14 +12,12 @@ from repro.disk import Place, Places
 from repro.errors import Unavailable
 from repro.model import Case, Result
 from repro.workflows.belief import Standing
-from repro.workflows.bisect.axes import AxisOptions, fetch_all, open_axis
 from repro.workflows.bisect.axis import Point
 from repro.workflows.bisect.blame import Blame, Differences, differences, find_blame
 from repro.workflows.bisect.changes_link import changes_link
-from repro.workflows.bisect.prober import Prober
 from repro.workflows.bisect.releases import Releases
-from repro.workflows.bisect.resume import resuming, search_key
 from repro.workflows.bisect.search import Bisector, Patience, find_failure
+from repro.workflows.bisect.walk import AxisOptions, walk
 from repro.workflows.failure import BySignature, Failure
 
 
@@ -67,8 +65,6 @@ def bisect(
     runs: int = Patience.first_runs,
     by_outcome: bool = False,
     repeat: int = 1,
-    restart: bool = False,
-    fetch_only: bool = False,
     **options: Unpack[AxisOptions],
 ) -> Bisection:
     """Finds the two adjacent releases, or values, between which a failure starts or ends."""
@@ -76,16 +72,11 @@ def bisect(
     def between(at_good: Result, at_bad: Result) -> Failure | None:
         return BySignature([at_bad], by_outcome, good_run=at_good) if at_bad.outcome.failed else None
 
-    with open_axis(workload, good, bad, fetch_only=fetch_only, **options) as (session, axis):
-        answer, patience = Bisection(axis.subject, axis.points), Patience(confidence, runs, repeat)
-        if fetch_only:
-            fetch_all(axis)
-            return answer
-        session.observer.step(
-            f"{len(axis.points)} candidates, from {axis.points[0].label} to {axis.points[-1].label}"
-        )
-        with resuming(session, search_key("bisect", axis), restart=restart) as earlier:
-            answer.folder, prober = earlier.folder, Prober(session, axis, earlier)
+    with walk("bisect", workload, good, bad, **options) as (axis, prober):
+        points, patience = axis.points, Patience(confidence, runs, repeat)
+        answer = Bisection(axis.subject, points, prober.folder if prober else None)
+        if prober:
+            prober.show(f"{len(points)} candidates, from {points[0].label} to {points[-1].label}")
             if failure := find_failure(prober, patience, between):
                 _narrow(answer, Bisector(prober, patience, failure))
     return answer

@@ -22,6 +22,7 @@ class _Unsound(Exception):
 class Prober:
     def __init__(self, session: Session, axis: Axis, earlier: Earlier) -> None:
         self.axis = axis
+        self.folder = earlier.folder
         self.show = session.observer.step
         self.limits = first_limits(axis.case.limits)
         self._session = session

@@ -22,9 +22,9 @@ class Acceptance(Struct):
     """With the baseline that it replaced."""
 
 
-def load(run: Place = "last", *, results: Place | None = None) -> Run:
-    """By its folder, a unique part of its name, `last` or `previous`."""
-    return read_run(find_run(results_folder(results), os.fspath(run)))
+def load(run: Place | None = None, *, results: Place | None = None) -> Run:
+    """By its folder, a unique part of its name, `previous`, or by default the last."""
+    return read_run(find_run(results_folder(results), os.fspath(run or "last")))
 
 
 def compare(

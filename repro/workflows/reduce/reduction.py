@@ -15,9 +15,8 @@ from repro.model.header import read_source
 from repro.session import Session
 from repro.workflows.options import Options, start_search
 from repro.workflows.reduce.folder_copy import plan_copy, remove
-from repro.workflows.reduce.output import destination
 from repro.workflows.reduce.program import Program
-from repro.workflows.reduce.record import Record, Reduction
+from repro.workflows.reduce.record import Record, Reduction, destination
 from repro.workflows.reduce.reducer import FailsOtherwise, Reducer
 from repro.workflows.reduce.sandbox import open_sandboxes, real_paths, usual_jobs, why_unguarded
 from repro.workflows.sampling import Sample, reproduce
