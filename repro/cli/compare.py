@@ -1,6 +1,5 @@
 """`repro compare`."""
 
-import gc
 from typing import Any
 
 import click
@@ -22,8 +21,6 @@ def command(as_json: bool, **options: Any) -> int:
 
     Each is a run's folder, a unique part of its name, `last`, `previous`, or a baseline file.
     """
-    # Nothing here makes cycles, and looking for them would take a third of the time.
-    gc.disable()
     found = repro.compare(observer=Console(), **options)
     click.echo(encode(comparison_data(found, found.run)) if as_json else comparison_text(found, found.run))
     return int(found.regressed)

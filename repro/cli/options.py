@@ -16,7 +16,7 @@ Decorator = Callable[[Callable[..., int]], Callable[..., int]]
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-class Seconds(click.ParamType[float]):
+class Duration(click.ParamType[float]):
     name = "seconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -67,8 +67,8 @@ environment_options = together(
     *(option(f"--{o.name}", o.help, o.metavar, multiple=o.repeats) for o in OPTIONS)
 )
 _common = together(
-    option("--timeout", "Limit on one run, in all.", type=Seconds()),
-    option("--stall", "Limit on one run's time without progress.", type=Seconds()),
+    option("--timeout", "Limit on one run, in all.", type=Duration()),
+    option("--stall", "Limit on one run's time without progress.", type=Duration()),
     json_option,
     results_option,
     environment_options,

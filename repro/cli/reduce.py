@@ -7,7 +7,7 @@ import click
 
 import repro
 from repro.cli.console import SearchConsole
-from repro.cli.options import FILE, Seconds, number, option, runs_option, search_options
+from repro.cli.options import FILE, Duration, number, option, runs_option, search_options
 from repro.cli.workload_command import OneEnvironmentCommand
 from repro.errors import NothingToStudy
 from repro.reports import reduction
@@ -17,7 +17,7 @@ from repro.workflows.reduce.reduction import BUDGET
 @click.command(cls=OneEnvironmentCommand)
 @click.argument("workload", metavar="SCRIPT")
 @option("-o --output", "Where the smaller script goes. Default: NAME_reduced.py, beside it.", type=FILE)
-@option("--budget", "When to stop searching.", type=Seconds(), default=BUDGET, show_default=True)
+@option("--budget", "When to stop searching.", type=Duration(), default=BUDGET, show_default=True)
 @option("--fork/--fresh", "Run candidates from a fork server (default), or each fresh.", default=True)
 @number("-j --jobs", "Candidates at a time. Default: 2; on a GPU, 1.", 64)
 @option("--unconfined", "Go on without asking where writes cannot be confined.")

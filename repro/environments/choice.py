@@ -33,13 +33,11 @@ class EnvironmentChoice:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "EnvironmentChoice":
-        plain: dict[str, Any] = {
-            n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in keywords.items()
-        }
-        repeated: dict[str, Any] = {
-            each.keyword: listed(plain.get(each.keyword)) for each in OPTIONS if each.repeats
-        }
-        return cls(**plain | repeated)
+        plain: dict[str, Any] = dict(keywords)
+        for option in (option for option in OPTIONS if option.metavar and option.keyword in plain):
+            given = plain[option.keyword]
+            plain[option.keyword] = listed(given) if option.repeats else given and os.fspath(given)
+        return cls(**plain)
 
     @property
     def builds(self) -> bool:

@@ -110,11 +110,9 @@ def _merge(thread: PyThread) -> list[Frame]:
         if frame.is_entry or not runs:
             runs.append([])
         if not frame.is_shim:
+            code = frame.code
             runs[-1].insert(
-                0,
-                python_frame(
-                    _legible(frame.code.filename), frame.code.location.lineno, _legible(frame.code.scope)
-                ),
+                0, python_frame(_legible(code.filename), code.location.lineno, _legible(code.scope))
             )
     merged: list[Frame] = []
     on_top = True

@@ -56,11 +56,8 @@ def _owner(path: str) -> str:
     stem = re.split(r"[./]", inside)[0].lower()
     for info in Path(f"{site}-packages").glob("*.dist-info"):
         record = info / "RECORD"
-        if (
-            info.name.lower().startswith(stem)
-            and record.exists()
-            and os.fsencode(inside) in record.read_bytes()
-        ):
+        alike = info.name.lower().startswith(stem) and record.exists()
+        if alike and os.fsencode(inside) in record.read_bytes():
             return info.stem.replace("-", " ", 1)
     return ""
 
@@ -69,13 +66,11 @@ def clashes(libraries: list[Library]) -> Iterator[str]:
     """A line for each runtime of which one process has two copies."""
     families: dict[str, list[Library]] = {}
     for library in libraries:
+        found = _ONE_OF.match(os.path.basename(library.path))
         # Every stock torchvision brings a private CUDA runtime, to no harm.
-        if (
-            found := _ONE_OF.match(os.path.basename(library.path))
-        ) and "/torchvision.libs/" not in library.path:
+        if found and "/torchvision.libs/" not in library.path:
             families.setdefault("OpenMP" if found[1] else found[0], []).append(library)
     for copies in families.values():
         if len(copies) > 1:
-            yield f"{len(copies)} copies of {copies[0].runtime} are loaded: " + ", ".join(
-                c.path for c in copies
-            )
+            paths = ", ".join(copy.path for copy in copies)
+            yield f"{len(copies)} copies of {copies[0].runtime} are loaded: {paths}"

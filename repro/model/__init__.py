@@ -2,7 +2,7 @@
 
 from repro.model.case import Case, Description, Limits
 from repro.model.cause import Cause, CauseKind
-from repro.model.environment import Environment
+from repro.model.environment import KEY_PACKAGES, Environment
 from repro.model.evidence import (
     Evidence,
     Frame,

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+KEY_PACKAGES = ("torch", "intel-extension-for-pytorch", "torchvision", "triton", "numpy", "pyopencl")
+
 
 class Environment(Struct, frozen=True, kw_only=True):
     python: str

@@ -114,10 +114,8 @@ class CaseHooks:
         fork: Fork = config.getoption("repro_fork") or config.getoption("forked", False)
         fork = False if config.getoption("repro_fresh") else fork or (len(cases) > 1 and "auto")
         for number, item in enumerate(cases, 1):
-            item.fork, item.following = (
-                fork,
-                [later.case for later in cases[number : number + SHORTEST_SERIES]],
-            )
+            item.fork = fork
+            item.following = [later.case for later in cases[number : number + SHORTEST_SERIES]]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:

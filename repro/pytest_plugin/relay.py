@@ -49,15 +49,8 @@ class Relay:
             except KeyboardInterrupt:
                 self._send("exit", "KeyboardInterrupt in a forked test", None)
         for warning in caught:
-            kind = warning.category
-            self._send(
-                "warning",
-                str(warning.message),
-                kind.__module__,
-                kind.__name__,
-                warning.filename,
-                warning.lineno,
-            )
+            kind, place = warning.category, (warning.filename, warning.lineno)
+            self._send("warning", str(warning.message), kind.__module__, kind.__name__, *place)
         if self._error:
             note_exception(notes, self._error)
         for stream in (sys.stdout, sys.stderr):

@@ -65,8 +65,6 @@ class Summary:
             terminalreporter.section(printable(f"repro{where}"))
             checks = self._checks.get(folder, {}).values()
             lines = [*summary([*results, *checks], required, info.fingerprint if info else None)]
-            for text, colour in [
-                *lines,
-                Line(f"Stored in {folder}; `repro show` prints the evidence in full."),
-            ]:
+            lines.append(Line(f"Stored in {folder}; `repro show` prints the evidence in full."))
+            for text, colour in lines:
                 terminalreporter.write_line(text, **({colour: True} if colour else {}))

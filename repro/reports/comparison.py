@@ -97,13 +97,8 @@ def night_lines(comparison: Comparison, run: Run) -> list[Line | str]:
     else:
         verdict = Line(f"No regression against {comparison.old.run}.", "green")
     counts = outcome_counts([result for result in run.results if not is_check(result.case)])
-    return [
-        comparison_text(comparison, run),
-        "",
-        *gpu_notes(run.info.fingerprint, run.results),
-        counts,
-        verdict,
-    ]
+    notes = gpu_notes(run.info.fingerprint, run.results)
+    return [comparison_text(comparison, run), "", *notes, counts, verdict]
 
 
 def title(difference: Difference) -> str:

@@ -14,9 +14,9 @@ from repro.machine.checks import (
     queried_api,
     torch_check_name,
 )
-from repro.model import Fingerprint, Gpu, Outcome, Result
+from repro.model import KEY_PACKAGES, Fingerprint, Gpu, Outcome, Result
 from repro.reports.text import describe, printable
-from repro.store.facts import KEY_PACKAGES, limit, size
+from repro.store.facts import limit, size
 from repro.workflows.doctor import Checkup
 
 
@@ -53,6 +53,10 @@ def _gpu_device(gpu: Gpu, machine: Fingerprint, checks: dict[str, Result]) -> De
     )
 
 
+def _no_device(api: str, driver: str, remark: str) -> Device:
+    return Device(name=f"{api}: no device", driver=driver, usable=False, remark=remark)
+
+
 def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
     checks = {result.case: result for result in results}
     devices = [_gpu_device(gpu, machine, checks) for gpu in machine.gpus]
@@ -66,27 +70,16 @@ def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
             for name in driver.devices or ("no device",):
                 devices.append(Device(name=f"{api}: {name}", driver=title, usable=not remark, remark=remark))
         if api and not drivers:
-            devices.append(
-                Device(
-                    name=f"{api}: no device", driver="unknown", usable=False, remark=crash or result.reason
-                )
-            )
-    devices += [
-        Device(
-            name=f"{file.api}: no device",
-            driver=file.name,
-            usable=False,
-            remark="it is registered, but its library is missing",
-        )
-        for file in machine.driver_files
-        if not file.path
-    ]
+            devices.append(_no_device(api, "unknown", crash or result.reason))
+    for file in (file for file in machine.driver_files if not file.path):
+        devices.append(_no_device(file.api, file.name, "it is registered, but its library is missing"))
     return devices
 
 
 def doctor_text(checkup: Checkup) -> str:
     machine, environment, results = checkup.fingerprint, checkup.environment, checkup.checks
     cpu, packages = machine.cpu, environment.packages
+    limits = (f"{name}={limit(name, value).replace(' ', '')}" for name, value in machine.limits.items())
     rows = {
         "System": [
             f"{machine.system}, kernel {machine.kernel}, {machine.architecture}, glibc {machine.glibc}"
@@ -94,12 +87,7 @@ def doctor_text(checkup: Checkup) -> str:
         "CPU": [f"{cpu.model}, {cpu.cores} cores, microcode {cpu.microcode or 'unknown'}"],
         "Memory": [size(machine.memory)],
         "CPU flags": fill(" ".join(cpu.flags), 96).splitlines(),
-        "Limits": fill(
-            ", ".join(
-                f"{name}={limit(name, value).replace(' ', '')}" for name, value in machine.limits.items()
-            ),
-            96,
-        ).splitlines(),
+        "Limits": fill(", ".join(limits), 96).splitlines(),
         "Python": [f"{environment.version} at {environment.python}"],
         "Packages": [f"{name} {packages[name]}" for name in KEY_PACKAGES if name in packages]
         + [f"{len(packages)} in all; --json lists them"],

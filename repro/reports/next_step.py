@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from repro.model import Case, Result, is_check
-from repro.store.facts import KEY_PACKAGES
+from repro.model import KEY_PACKAGES, Case, Result, is_check
 from repro.workflows.nightly.comparison import Comparison, Kind
 
 MOST_COMMANDS = 5

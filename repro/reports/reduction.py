@@ -3,7 +3,7 @@
 import json
 
 from repro.reports.text import printable
-from repro.workflows.reduce.record import Reduction
+from repro.workflows.reduce.best_so_far import Reduction
 from repro.workflows.shell import shell_command
 
 LONGEST_SHOWN = 40

@@ -68,14 +68,9 @@ def upstream_report(run: Run, result: Result, findings: Iterable[Findings] = ())
         name: version for name, version in facts.get("packages", {}).items() if _RELEVANT.search(name)
     }
     named = {name.lower(): version for name, version in {**result.versions, **packages}.items()}
-    rows = [
-        *named.items(),
-        *(
-            row
-            for part in (*DRIVER_SECTIONS, "driver files", "machine")
-            for row in facts.get(part, {}).items()
-        ),
-    ]
+    rows = list(named.items())
+    for part in (*DRIVER_SECTIONS, "driver files", "machine"):
+        rows += facts.get(part, {}).items()
     rows += [("stack limit", facts["limits"].get("stack", "")), *run.info.fingerprint.variables.items()]
     control = results.get(case.description.control or "", [])
     source, certain = _script(run, case)

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from repro.model import Api, Driver, Environment, Fingerprint, Gpu
+from repro.model import KEY_PACKAGES, Api, Driver, Environment, Fingerprint, Gpu
 
 Facts = dict[str, dict[str, str]]
 """By section. A section that a run did not record is absent, and is not compared."""
 
-KEY_PACKAGES = ("torch", "intel-extension-for-pytorch", "torchvision", "triton", "numpy", "pyopencl")
 DRIVER_SECTIONS: tuple[Api, ...] = ("CUDA", "Level Zero", "OpenCL")
 _SECTIONS = (*DRIVER_SECTIONS, "driver files", "machine", "packages", "limits", "variables")
 # Above these, a limit follows the amount of memory, which differs a little at every boot.
@@ -78,9 +77,7 @@ def _variable(name: str, value: str) -> str:
 
 
 def facts_of(
-    machine: Fingerprint,
-    environments: Iterable[Environment],
-    drivers: Mapping[Api, list[Driver]],
+    machine: Fingerprint, environments: Iterable[Environment], drivers: Mapping[Api, list[Driver]]
 ) -> Facts:
     facts = {
         "machine": {

@@ -1,7 +1,6 @@
 """Run folders: `run.json`, one journal per writing process, and each case's output."""
 
 import fcntl
-import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -88,16 +87,9 @@ def readable_runs(results: Path) -> Iterator[tuple[Path, RunInfo]]:
 def read_run(folder: Path) -> Run:
     run = Run(folder=folder, info=read_info(folder))
     journals = sorted(folder.glob("journal-*.jsonl"))
-    collecting = gc.isenabled()
-    # Results hold no cycles, and looking for some among thousands costs more than decoding them.
-    gc.disable()
-    try:
-        for journal in journals:
-            with reading(journal), journal.open("rb", buffering=1 << 16) as file:
-                _replay(run, journal.name, file)
-    finally:
-        if collecting:
-            gc.enable()
+    for journal in journals:
+        with reading(journal), journal.open("rb", buffering=1 << 16) as file:
+            _replay(run, journal.name, file)
     run.results += [result for incomplete in run.abandoned.values() for result in incomplete]
     run.finished = bool(journals) and not run.live and not run.abandoned
     return run

@@ -1,5 +1,6 @@
 """The keywords that every workflow takes, and the cases and the session that they ask for."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -52,11 +53,9 @@ def start(
     workloads: Places | None, options: Options, *, full_size: bool = False
 ) -> tuple[Session, list[Case]]:
     rest: dict[str, Any] = dict(options)
-    command, variant, args = (
-        rest.pop("command", None),
-        rest.pop("variant", None),
-        listed(rest.pop("args", ())),
-    )
+    command, variant = rest.pop("command", None), rest.pop("variant", None)
+    args, env = listed(rest.pop("args", ())), dict(rest.pop("env", None) or {})
+    observer, results = rest.pop("observer", None), rest.pop("results", None)
     paths = [f"{path}[{variant}]" if variant else path for path in listed(workloads)]
     if command is None:
         cases = find_cases(paths, args, full_size=full_size)
@@ -65,13 +64,8 @@ def start(
     else:
         cases = [command_case(command)]
     limits = {name: limit for name in ("timeout", "stall") if (limit := rest.pop(name, None)) is not None}
-    if not all(limit > 0 for limit in limits.values()):
-        raise ReproError("a time limit must be above zero")
-    env, observer, results = (
-        dict(rest.pop("env", None) or {}),
-        rest.pop("observer", None),
-        rest.pop("results", None),
-    )
+    if not all(0 < limit < math.inf for limit in limits.values()):
+        raise ReproError("a time limit must be above zero, or None")
     cases = [case.with_env(env).with_limits(**limits) for case in cases]
     return Session(EnvironmentChoice.of(rest), observer, results), cases
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
+from repro.engine.controller.engine import Fork
 from repro.errors import ReproError
 from repro.model import Fingerprint, Result, most_telling
 from repro.store.journal import describe_run
@@ -48,10 +49,10 @@ def run_all(workloads: Places | None = None, **options: Unpack[RunOptions]) -> B
             session.prepare(case)
         journal = session.store_in(info=describe_run(options.get("machine")))
         runs = [case for case in cases for _ in range(repeat)]
-        results = session.run_each(runs, len(runs) == len(cases) > 1 and "auto" if fork is None else fork)
-        return Batch(
-            journal.folder, journal.info.fingerprint, results, session.check_devices(results), required
-        )
+        usual: Fork = "auto" if len(runs) == len(cases) > 1 else False
+        results = session.run_each(runs, usual if fork is None else fork)
+        checks = session.check_devices(results)
+    return Batch(journal.folder, journal.info.fingerprint, results, checks, required)
 
 
 def fetch(workloads: Places | None = None, **options: Unpack[Options]) -> None:

@@ -38,10 +38,8 @@ class Sample:
     ) -> bool:
         """Takes results until it holds `wanted` failures. False if they fall behind or run out first."""
         while len(self.failures) < wanted:
-            behind = self.runs >= least_runs and Rate(len(self.failures), self.runs - grace).is_behind(
-                patience
-            )
-            if behind or (result := next(results, None)) is None:
+            behind = Rate(len(self.failures), self.runs - grace).is_behind(patience)
+            if (behind and self.runs >= least_runs) or (result := next(results, None)) is None:
                 return False
             self.runs += 1
             self.failures += filter(shows, [result])

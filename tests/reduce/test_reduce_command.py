@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from repro.engine.worker import _repro_landlock as landlock
-from repro.workflows.reduce.record import OutputFile
+from repro.workflows.reduce.best_so_far import OutputFile
 
 pytestmark = pytest.mark.skipif(not landlock.available(), reason="the kernel does not offer Landlock")
 

@@ -3,14 +3,12 @@
 import re
 
 from repro.machine.interpreters import normalized
-from repro.model import Environment, Workload
-
-WELL_KNOWN = ("torch", "torchvision", "intel-extension-for-pytorch", "numpy", "triton", "pyopencl")
+from repro.model import KEY_PACKAGES, Environment, Workload
 
 
 def versions_under_test(workload: Workload, environment: Environment) -> dict[str, str]:
     declared = (normalized(re.split(r"[^\w.-]", text.strip())[0]) for text in workload.dependencies)
-    names = (name for name in (*WELL_KNOWN, *declared) if name in environment.packages)
+    names = (name for name in (*KEY_PACKAGES, *declared) if name in environment.packages)
     return {"python": environment.version} | {name: environment.packages[name] for name in names}
 
 

@@ -92,11 +92,8 @@ class Monitor:
 
     def _wait(self, seconds: float) -> None:
         channel, pipes = self._channel, self._launch.pipes
-        watched = [
-            self._signals.descriptor,
-            *pipes,
-            *([] if channel.closed else [channel.connection.fileno()]),
-        ]
+        watched = [self._signals.descriptor, *pipes]
+        watched += [] if channel.closed else [channel.connection.fileno()]
         seconds = max(0.001, min(seconds, self._tree.longest_sleep))
         ready, writable, _ = select.select(watched, [channel.connection] * bool(channel.backlog), [], seconds)
         for pipe in set(ready).intersection(pipes):
@@ -125,12 +122,8 @@ class Monitor:
         # pytest-timeout may time only a part of a test's process.
         for _, limit, since in (note for note in self._launch.notes.read() if note[0] == "timer"):
             self._limit, self._deadline = limit, since - self._clock.started + limit
-        pids = tree.pids()
-        if (
-            self._proof
-            and now - progress.last >= TICK
-            and self._proof.holds(pids, tree.own_threads(pids), now)
-        ):
+        pids, quiet = tree.pids(), now - progress.last >= TICK
+        if quiet and self._proof and self._proof.holds(pids, tree.own_threads(pids), now):
             self._stop("deadlock")
             return
         limit = min(self._limit, self._stall)
@@ -189,10 +182,8 @@ class Monitor:
         apply_notes(seen, self._launch.notes)
         seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.deaths.get(tree.root)
         seen.child_deaths = [death for death in tree.deaths.values() if death.pid != tree.root]
-        seen.processes = [
-            *tree.processes.values(),
-            *(p for p in self._stopped if p.pid not in tree.processes),
-        ]
+        living = (process for process in self._stopped if process.pid not in tree.processes)
+        seen.processes = [*tree.processes.values(), *living]
         seen.libraries = list(tree.libraries.values())
         seen.last_progress, seen.longest_pause = self._progress.last, self._progress.longest_pause
         seen.output, seen.stdout_tail, seen.stderr_tail = log.text(), log.stream_tail(1), log.stream_tail(2)

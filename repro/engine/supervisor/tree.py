@@ -92,12 +92,8 @@ class Tree(ABC):
 
     def _note_death(self, pid: int, status: int) -> None:
         code = os.waitstatus_to_exitcode(status)
-        if (
-            pid in self.deaths
-            or self.killing
-            or pid in self._launch.servers
-            or (code >= 0 and pid != self.root)
-        ):
+        ordinary = code >= 0 and pid != self.root
+        if ordinary or self.killing or pid in self.deaths or pid in self._launch.servers:
             return
         death = self.deaths[pid] = Death(pid=pid, at=self._clock.now(), label=procfs.label(pid, self.root))
         if code >= 0:

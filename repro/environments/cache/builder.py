@@ -63,25 +63,15 @@ class Builder:
         self._uv.run(["venv", "--no-project", "--python", lock.python.path, folder])
         about, lines = About(versions=lock.versions), []
         for wheel in lock.wheels:
-            if wheel.stand_in and (
-                hollow := write_stand_in(wheel, folder / lock.python.site, self._uv.indexes)
-            ):
+            hollow = wheel.stand_in and write_stand_in(wheel, folder / lock.python.site, self._uv.indexes)
+            if hollow:
                 about.stand_ins |= {str(path.relative_to(folder)): wheel.name for path in hollow}
             else:
                 about.wheels.append(wheel.key)
                 lines.append(requirement_line(wheel))
         if lines:
-            install = [
-                "pip",
-                "install",
-                "--no-deps",
-                "--link-mode=hardlink",
-                "--python",
-                str(python),
-                "-r",
-                "-",
-            ]
-            self._uv.run(install, text="\n".join(lines))
+            install = ["pip", "install", "--no-deps", "--link-mode=hardlink"]
+            self._uv.run([*install, "--python", python, "-r", "-"], text="\n".join(lines))
         if lock.base:
             swapped = [*lock.base.dropped, *(wheel.name for wheel in lock.wheels)]
             copy_base(lock.base, swapped, folder / lock.python.site, python)

@@ -60,10 +60,8 @@ class Cache:
 
     def size(self) -> int:
         folders = (folder for folder in self.root.glob("*") if folder.name != "pythons")
-        return (
-            sum({stat.st_ino: stat.st_blocks for folder in folders for _, stat in walk(folder)}.values())
-            * 512
-        )
+        blocks = {stat.st_ino: stat.st_blocks for folder in folders for _, stat in walk(folder)}
+        return sum(blocks.values()) * 512
 
     def shrink(self, size: int, spare: Collection[str] = ()) -> bool:
         """Removes the least recently used until it fits. The wheels in `spare` are about to be used."""

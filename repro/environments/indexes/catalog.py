@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -75,13 +76,9 @@ def open_session(indexes: Indexes, address: str) -> requests.Session:
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=2))
-    wanted = urlsplit(address)
+    server = attrgetter("scheme", "hostname", "port")
     for known in map(urlsplit, (address, indexes.default or "", *indexes.extra, *indexes.folders)):
-        if "@" in known.netloc and (known.scheme, known.hostname, known.port) == (
-            wanted.scheme,
-            wanted.hostname,
-            wanted.port,
-        ):
+        if "@" in known.netloc and server(known) == server(urlsplit(address)):
             session.auth = (unquote(known.username or ""), unquote(known.password or ""))
             break
     return session

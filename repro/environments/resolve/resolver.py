@@ -69,16 +69,7 @@ def resolve(
 
 
 def _locate(uv: Uv, python: Python, pins: list[str]) -> tuple[Wheel, ...]:
-    args = [
-        "pip",
-        "compile",
-        "-",
-        "--python",
-        python.path,
-        "--no-deps",
-        "--no-header",
-        "--format=pylock.toml",
-    ]
+    args = ["pip", "compile", "-", "--python", python.path, "--no-deps", "--format=pylock.toml"]
     with _scratch() as folder:
         # Unless it is given a file, uv writes to the `output-file` of the user's settings.
         lock = msgspec.toml.decode(uv.run([*args, "-o", folder / "pylock.toml"], text="\n".join(pins)).stdout)

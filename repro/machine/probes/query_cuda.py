@@ -7,16 +7,12 @@ import json
 import sys
 
 
-class Refused(Exception):
-    pass
-
-
 def call(cuda: ctypes.CDLL, function: str, *args: object) -> None:
     status = cuda[function](*args)
     if status:
         name = ctypes.c_char_p()
         cuda.cuGetErrorName(status, ctypes.byref(name))
-        raise Refused(f"{function} gave {name.value.decode() if name.value else status}")
+        raise OSError(f"{function} gave {name.value.decode() if name.value else status}")
 
 
 def main() -> int:
@@ -32,7 +28,7 @@ def main() -> int:
             call(cuda, "cuDeviceGet", ctypes.byref(device), index)
             call(cuda, "cuDeviceGetName", name, len(name), device)
             devices.append(name.value.decode(errors="replace"))
-    except (OSError, Refused) as error:
+    except OSError as error:
         problem = str(error)
     release = f"{version.value // 1000}.{version.value % 1000 // 10}" if version.value else ""
     print("driver:", json.dumps({"name": "CUDA", "version": release, "devices": devices, "problem": problem}))

@@ -15,14 +15,10 @@ VERSION_AT, NAME_AT = 32, 112
 INTEL_BASE = 0x01030000
 
 
-class Refused(Exception):
-    pass
-
-
 def call(loader: ctypes.CDLL, function: str, *args: object) -> None:
     status = loader[function](*args)
     if status:
-        raise Refused(f"{function} gave {status:#x}")
+        raise OSError(f"{function} gave {status:#x}")
 
 
 def handles(loader: ctypes.CDLL, function: str, *owner: ctypes.c_void_p) -> list[ctypes.c_void_p]:
@@ -54,7 +50,7 @@ def main() -> int:
                 devices.append(about[NAME_AT:].partition(b"\0")[0].decode(errors="replace"))
             print("driver:", json.dumps({"name": "Level Zero", "version": version, "devices": devices}))
             reached += len(devices)
-    except (OSError, Refused) as error:
+    except OSError as error:
         problem = str(error)
         print("driver:", json.dumps({"name": "Level Zero", "problem": problem}))
     if not reached:

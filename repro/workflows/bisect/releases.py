@@ -72,11 +72,8 @@ class Releases(Axis):
         return self._provisioner.build(self._requirements[point], self._lock(point), self._stand_ins).site
 
     def cached(self, point: Point) -> bool:
-        candidate = self._candidates.get(point)
-        cached = (
-            about.versions.get(self.subject, "").partition("+")[0]
-            for about in self._provisioner.cache.abouts()
-        )
+        candidate, abouts = self._candidates.get(point), self._provisioner.cache.abouts()
+        cached = (about.versions.get(self.subject, "").partition("+")[0] for about in abouts)
         return candidate is not None and candidate.release.parsed.public in cached
 
     def versions(self, point: Point) -> dict[str, str]:

@@ -92,12 +92,8 @@ class Bisector:
     def _probe(self, point: Point) -> None:
         result = self.prober.run(point)
         point.judge(self.failure)
-        said = (
-            f"{self.failure.judge(result)} ({summary(result)})"
-            if result
-            else f"untestable ({point.unavailable})"
-        )
-        _show(self.prober, point, said)
+        said = f"{self.failure.judge(result)} ({summary(result)})" if result else None
+        _show(self.prober, point, said or f"untestable ({point.unavailable})")
 
 
 def _show(prober: Prober, point: Point, said: str) -> None:

@@ -38,23 +38,17 @@ class Check:
                 yield sandbox.run(source, self.limits, fork=self.fork)
 
         sample = Sample()
-        return (
-            sample.failures[-1]
-            if sample.fill(runs(), self.failure.shows, self.wanted, self.patience)
-            else None
-        )
+        enough = sample.fill(runs(), self.failure.shows, self.wanted, self.patience)
+        return sample.failures[-1] if enough else None
 
     def tightened(self, latest: Result) -> "Check":
         """The limits follow the script down as it gets quicker."""
         if not self.quick:
             return self
-        old, new = (
-            self.limits,
-            derived_limits(Limits(), latest, stall=SHORTEST_STALL, timeout=SHORTEST_TIMEOUT),
-        )
-        timeout, stall = (
-            min(filter(None, pair)) for pair in ((old.timeout, new.timeout), (old.stall, new.stall))
-        )
+        old = self.limits
+        new = derived_limits(Limits(), latest, stall=SHORTEST_STALL, timeout=SHORTEST_TIMEOUT)
+        timeout = min(filter(None, (old.timeout, new.timeout)))
+        stall = min(filter(None, (old.stall, new.stall)))
         return replace(self, limits=Limits(timeout=timeout, stall=stall))
 
     def ending_by(self, deadline: float, limits: Limits) -> "Check":

@@ -12,11 +12,11 @@ from repro.model import Case, Outcome, Result
 from repro.workflows.belief import passes_needed
 from repro.workflows.failure import BySignature
 from repro.workflows.limits import hit_limit
+from repro.workflows.reduce.best_so_far import BestSoFar
 from repro.workflows.reduce.check import Check
 from repro.workflows.reduce.edit import Hints
 from repro.workflows.reduce.instrumentation import note_failure
 from repro.workflows.reduce.program import Program
-from repro.workflows.reduce.record import Record
 from repro.workflows.reduce.sandbox import Sandbox, real_paths
 from repro.workflows.reduce.search import Search
 from repro.workflows.sampling import measure
@@ -37,17 +37,17 @@ class Reducer:
         sandboxes: Sequence[Sandbox],
         case: Case,
         original: Program,
-        record: Record,
+        best: BestSoFar,
         runs: int | None,
     ) -> None:
         self.pool, self.sandboxes, self.case, self.original = pool, sandboxes, case, original
-        self.record, self.runs, self.sample = record, runs, record.answer.sample
+        self.best, self.runs, self.sample = best, runs, best.answer.sample
         self.failure = BySignature(self.sample.failures[:1], no_weaker=True)
 
     def run(self, *, fork: bool) -> bool:
         """True if no edit is left to try, false if time ran out."""
         first, hints = self.sample.failures[0], Hints()
-        self.record.step("checking that it fails with its writes confined")
+        self.best.step("checking that it fails with its writes confined")
         forks = fork and self._fails_forked()
         self._measure(2 * CONFIRMATIONS if fork and len(self.sample.failures) == 1 else CONFIRMATIONS)
         note_failure(self.original, first, real_paths(self.case)[0].name, hints)
@@ -64,11 +64,8 @@ class Reducer:
         return finished
 
     def _everywhere(self, *, fork: bool) -> list[Result]:
-        return list(
-            self.pool.map(
-                lambda box: box.run(self.original.source, self.case.limits, fork=fork), self.sandboxes
-            )
-        )
+        source, limits = self.original.source, self.case.limits
+        return list(self.pool.map(lambda box: box.run(source, limits, fork=fork), self.sandboxes))
 
     def _fails_forked(self) -> bool:
         """Each server has seeds and a heap of its own, so its first child counts as one more run."""
@@ -112,32 +109,32 @@ class Reducer:
         return Check(self.failure, self.case.limits, False, wanted, passes_needed(rate, LOST_BY_LUCK))
 
     def _search(self, check: Check, hints: Hints) -> bool:
-        record, step = self.record, "reducing" if check.fork else "reducing in fresh interpreters"
+        best, step = self.best, "reducing" if check.fork else "reducing in fresh interpreters"
 
         def on_tried(better: Program | None) -> None:
-            record.answer.tried += 1
+            best.answer.tried += 1
             if better:
-                record.answer.confirmed = None
-                record.versions.append(better)
-            record.step(step)
+                best.answer.confirmed = None
+                best.versions.append(better)
+            best.step(step)
 
-        if time.monotonic() >= record.deadline:
+        if time.monotonic() >= best.deadline:
             return False
-        record.step(step)
+        best.step(step)
         public, first = "\n".join([self.original.source, *self.case.workload.args]), self.sample.failures[0]
-        best = [self.original, *record.versions][-1]
+        start = [self.original, *best.versions][-1]
         return Search(
-            self.pool, self.sandboxes, check, first, hints, public, record.deadline, on_tried, best
+            self.pool, self.sandboxes, check, first, hints, public, best.deadline, on_tried, start
         ).run()
 
     def _confirm(self) -> bool:
         """If the last version does not fail in a fresh interpreter, goes back by halving to one that does."""
-        answer, versions, first = self.record.answer, self.record.versions, self.sample.failures[0]
-        self.record.step("confirming in a fresh interpreter")
+        answer, versions, first = self.best.answer, self.best.versions, self.sample.failures[0]
+        self.best.step("confirming in a fresh interpreter")
         answer.confirmed = answer.confirmed or (self._check(versions[-1]) if versions else first)
         if answer.confirmed:
             return True
-        self.record.step("going back to a version that fails in a fresh interpreter")
+        self.best.step("going back to a version that fails in a fresh interpreter")
         good, bad, confirmed = -1, len(versions) - 1, first
         while bad - good > 1:
             middle = (good + bad) // 2

@@ -14,9 +14,9 @@ from repro.model import Findings, Outcome
 from repro.model.header import read_source
 from repro.session import Session
 from repro.workflows.options import Options, start_search
+from repro.workflows.reduce.best_so_far import BestSoFar, Reduction, destination
 from repro.workflows.reduce.folder_copy import plan_copy, remove
 from repro.workflows.reduce.program import Program
-from repro.workflows.reduce.record import Record, Reduction, destination
 from repro.workflows.reduce.reducer import FailsOtherwise, Reducer
 from repro.workflows.reduce.sandbox import open_sandboxes, real_paths, usual_jobs, why_unguarded
 from repro.workflows.sampling import Sample, reproduce
@@ -50,7 +50,7 @@ def reduce(
         case, python = session.prepare(case)
         session.environment(case, python)
         answer = Reduction(case, python, path, source, confined=exposed is None)
-        record, journal = Record(answer, session.observer, budget), session.store_in()
+        best, journal = BestSoFar(answer, session.observer, budget), session.store_in()
         scratch = Path(tempfile.mkdtemp(prefix="repro-")).resolve()
         stack.callback(remove, scratch)
         # Planned first, so that candidates start without the files that the original leaves behind.
@@ -66,10 +66,10 @@ def reduce(
         def shrink(jobs: int) -> None:
             answer.sample = Sample([first], seen.runs)
             with open_sandboxes(session, scratch, plan, case, python, jobs) as (pool, boxes):
-                finished = Reducer(pool, boxes, case, original, record, runs).run(fork=fork)
+                finished = Reducer(pool, boxes, case, original, best, runs).run(fork=fork)
             answer.ending = "done" if finished else "out of time"
 
-        with record.kept():
+        with best.kept():
             try:
                 shrink(jobs := jobs or usual_jobs(first))
             except FailsOtherwise:

@@ -120,12 +120,8 @@ class Search:
         run = self.pool.submit(sandbox.run, watch.source, self._in_time().limits, fork=self.check.fork)
         faithful = run.result().outcome is self.first.outcome
         notes = sandbox.temporary / NOTES
-        watch.read(
-            notes.read_text("utf-8", "replace") if notes.is_file() else "",
-            self.hints,
-            self.public,
-            faithful=faithful,
-        )
+        said = notes.read_text("utf-8", "replace") if notes.is_file() else ""
+        watch.read(said, self.hints, self.public, faithful=faithful)
         self._batcher.refresh(propose(self._context))
 
     def _finish(self, job: _Running, result: Result | None) -> None:

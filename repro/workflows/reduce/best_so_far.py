@@ -34,7 +34,7 @@ class Reduction:
     ending: Literal["interrupted", "out of time", "done"] = "interrupted"
 
 
-class Record:
+class BestSoFar:
     def __init__(self, answer: Reduction, observer: Observer, budget: float) -> None:
         self.answer = answer
         self.versions: list[Program] = []
