@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from repro.disk import Place
-from repro.engine.controller.engine import Engine, Fork
+from repro.engine.controller.engine import Engine
 from repro.engine.controller.function import Function
 from repro.engine.controller.lookahead import Upcoming
+from repro.engine.controller.request import Fork
 from repro.engine.verdict.result import unrun
 from repro.environments.choice import EnvironmentChoice
 from repro.errors import NothingToStudy, ReproError

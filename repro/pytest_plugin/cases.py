@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 from _pytest.runner import pytest_runtest_protocol as standard_protocol
 
-from repro.engine.controller.engine import Fork
 from repro.engine.controller.lookahead import SHORTEST_SERIES
+from repro.engine.controller.request import Fork
 from repro.errors import ReproError
 from repro.machine.visibility import on_each_gpu
 from repro.model import Case, Outcome, Result

@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 
-from repro.model import CRASH_BY_SIGNAL, HEAP_DAMAGE
+from repro.evidence.symbols import is_system
+from repro.model import CRASH_BY_SIGNAL, HEAP_DAMAGE, Frame
 
 Json = dict[str, Any]
 _SIGNALS = {outcome.value: name for name, outcome in CRASH_BY_SIGNAL.items()} | {"stack overflow": "SIGSEGV"}
+_PLACE = r"(?:(?: at \w+)? in (?:(.*) \((\S+\.so)\)$|(\S+\.so)(?: under |$)))"
 # Format 1 kept no symptoms, but each form of its signatures shows some.
 _SHOWN = {
     "heap corruption with ": HEAP_DAMAGE,
@@ -24,8 +26,9 @@ _SHOWN = {
 
 
 def symptoms(signature: str) -> list[str]:
-    if crash := re.match(rf"({'|'.join(_SIGNALS)})\b(.* in .* \((\S+\.so)\)$)?", signature):
-        return [_SIGNALS[crash[1]], *([f"in {crash[3]}"] if crash[3] else [])]
+    if crash := re.match(rf"({'|'.join(_SIGNALS)})\b{_PLACE}?", signature):
+        place = Frame("native", crash[2] or "", crash[3] or crash[4] or "")
+        return [_SIGNALS[crash[1]], *[f"in {place.file}"] * bool(place.file and not is_system(place))]
     found = (shown.expand(name) for form, name in _SHOWN.items() if (shown := re.match(form, signature)))
     return list(found)[:1]
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
-from repro.engine.controller.engine import Fork
+from repro.engine.controller.request import Fork
 from repro.errors import ReproError
 from repro.model import Fingerprint, Result, most_telling
 from repro.store.journal import describe_run

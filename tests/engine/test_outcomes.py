@@ -178,3 +178,8 @@ def test_the_supervisors_death_is_never_a_pass(engine, script):
     result = run(engine, script, "os.kill(os.getppid(), 9)\ntime.sleep(60)")
     assert result.outcome == "incomplete"
     assert engine.run(make_case(name="next", command="true")).outcome == "pass"
+
+
+def test_a_wait_that_an_alarm_could_end_is_a_hang_only_at_the_limit(engine, script):
+    result = run(engine, script, "signal.signal(signal.SIGALRM, print)\nthreading.Event().wait()", stall=3)
+    assert (result.outcome, result.proven) == ("hang", False)

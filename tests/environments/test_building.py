@@ -312,3 +312,48 @@ def test_an_arbitrary_version_that_no_index_has_is_named(prepare, index):
     index.add("lib", "1.0")
     with pytest.raises(Unavailable, match="no index has lib===latest"):
         prepare("import lib", "lib===latest")
+
+
+def test_a_damaged_file_does_not_reach_the_next_environment_through_uvs_cache(prepare, index):
+    index.add("lib", "1.0")
+    index.add("other", "1.0")
+    _, python = prepare("import lib", "lib==1.0")
+    Path(say(python, "import lib; print(lib.__file__)")).write_text("")
+    _, python = prepare("import lib", "lib==1.0", "other==1.0")
+    assert say(python, "import lib; print(lib.__version__)") == "1.0"
+
+
+def test_two_environments_share_one_download_and_one_copy(prepare, index):
+    wheel = index.add("lib", "1.0", files=MEGABYTE)
+    index.add("other", "1.0")
+    prepare("import lib", "lib==1.0")
+    prepare("import lib", "lib==1.0", "other==1.0")
+    assert index.downloads.count(wheel) == 1
+    assert Cache(cache_folder()).size() < 1.9e6
+
+
+BACKEND = """
+import pathlib, shutil
+def build_wheel(folder, *_, **__):
+    (wheel,) = pathlib.Path().glob("*.whl")
+    return pathlib.Path(shutil.copy(wheel, folder)).name
+"""
+
+
+@pytest.mark.parametrize("kind", ["address", "folder", "archive", "git"])
+def test_a_package_may_come_from_outside_an_index(prepare, index, script, tmp_path, kind):
+    name = index.add("lib", "1.0")
+    script(BACKEND, "lib/backend.py")
+    script(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]', "lib/pyproject.toml"
+    )
+    (tmp_path / "lib" / name).write_bytes(index.files[name])
+    commit = "git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm first"
+    subprocess.run(f"tar czf lib-1.0.tar.gz lib && cd lib && {commit}", shell=True, check=True)
+    place = {
+        "address": index.url.replace("simple", f"files/{name}"),
+        "folder": (tmp_path / "lib").as_uri(),
+        "archive": (tmp_path / "lib-1.0.tar.gz").as_uri(),
+        "git": f"git+{(tmp_path / 'lib').as_uri()}",
+    }[kind]
+    assert say(prepare("import lib", f"lib @ {place}")[1], "import lib; print(lib.__version__)") == "1.0"

@@ -9,6 +9,7 @@ from support import make_case
 from repro.model.evidence import Evidence
 from repro.model.findings import Findings, Workaround
 from repro.model.machine import Gpu, Identity
+from repro.reports import grid
 from repro.reports.comparison import comparison_text
 from repro.reports.junit import junit_xml
 from repro.reports.markdown import markdown_summary
@@ -204,3 +205,12 @@ def test_an_upstream_report_of_a_real_crash_reproduces_it(cli, script, tmp_path)
     assert blocks["python"] == "import ctypes\nctypes.string_at(8)\n"
     assert blocks["sh"] == "python case.py\n"
     assert "string_at" in blocks["text"]
+
+
+def test_a_pass_that_repeats_night_after_night_is_described_once(tmp_path, monkeypatch):
+    described = []
+    monkeypatch.setattr(grid, "describe", lambda each, full: described.append(each) or "")
+    page = grid.Grid()
+    for night in range(3):
+        page.add(store(tmp_path, result("a.py", seconds=night)), all_output=False)
+    assert len(described) == 1

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from repro.engine.channel import Request
 from repro.engine.controller.connection import Connection
 from repro.engine.controller.function import Forker, Function
 from repro.engine.controller.lookahead import Lookahead, Upcoming
-from repro.engine.controller.request import request_for
+from repro.engine.controller.request import Fork, request_for
 from repro.engine.controller.requirements import unmet_requirement, versions_under_test
 from repro.engine.verdict.classify import classify
 from repro.engine.verdict.observation import Observation
@@ -20,9 +19,6 @@ from repro.engine.verdict.result import build_result, settle, unrun
 from repro.machine.interpreters import probe
 from repro.model import Case, Cause, Environment, Outcome, Result, Workload
 from repro.observer import OutputListener
-
-Fork = bool | Literal["auto"]
-"""`auto` forks only where there is an import to save."""
 
 
 class Engine:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -9,6 +10,8 @@ from repro.engine.channel import Request
 from repro.errors import ReproError
 from repro.model import Command, Limits, Script, Workload
 
+Fork = bool | Literal["auto"]
+"""`auto` forks only where there is an import to save."""
 # In a command's place: after a separator, assignments and wrappers.
 _RUNS_A_DEBUGGER = re.compile(
     r"(^|[;&|(\n])\s*((\w+=\S*|exec|env|time|nice|timeout \S+)\s+)*(\S*/)?"
@@ -27,7 +30,7 @@ def needs_self_report(*paths: str) -> bool:
     return not all((path + os.path.realpath(path)).isascii() for path in paths)
 
 
-def request_for(workload: Workload, limits: Limits, python: str, *, fork: bool | str) -> Request:
+def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) -> Request:
     # pytest's own variables would not be there under plain `python`, and one changes with every item.
     env = {n: v for n, v in workload.variables().items() if n in workload.env or not n.startswith("PYTEST_")}
     cwd = os.path.abspath(workload.cwd or ".")

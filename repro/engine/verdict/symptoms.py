@@ -26,6 +26,9 @@ def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
     own = result.cause.then or result.cause
     if own.kind in ("ended_early", "ended_in_exit"):
         found.add("early exit")
+    if own.kind == "exit_status":
+        # The kernel keeps only the low byte of what the script exited with.
+        found.add(f"status {own.status}")
     if own.exception:
         found.add(f"raised {own.exception}")
     return tuple(sorted(found - {""}))
