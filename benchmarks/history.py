@@ -16,12 +16,12 @@ from statistics import median
 from msgspec.structs import replace
 
 from repro.model.case import Case
-from repro.model.environment import Environment
 from repro.model.evidence import Library
+from repro.model.machine import Environment
 from repro.model.result import Result
 from repro.model.workload import Script
 from repro.session import Session
-from repro.store.journal import Journal, create_run, describe_run
+from repro.store.journal import describe_run
 from repro.store.records import NightlyPlan
 
 REPEATS = 5
@@ -53,7 +53,8 @@ def write_history(results: Path, runs: int, cases: int) -> None:
     for night in range(runs):
         machine = replace(first.fingerprint, kernel=f"6.{night // 30}")
         info = replace(first, started=first.started + timedelta(days=night), fingerprint=machine)
-        with Journal(create_run(results, info)) as journal:
+        with Session(results=results) as session:
+            journal = session.store_in(info=info)
             journal.use(environment)
             for index in range(cases):
                 name = f"cases/scenario_{index}.py"

@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from repro.disk import Place, Places, encode, remove_report, write_report
 from repro.environments.choice import listed
-from repro.errors import ReproError
+from repro.errors import ReproError, check_range
 from repro.model import Findings
 from repro.reports.comparison import comparison_data
 from repro.reports.html import html_report, runs_by_machine
@@ -37,6 +37,8 @@ def nightly(
         remove_report(Path(reports or "", name))
     comparison = run_night(workloads, **options)
     if run := comparison.run:
+        if observer := options.get("observer"):
+            observer.so_far(comparison)
         nights = recent_nights(run.folder.parent, run.info.identity, NIGHTS_IN_REPORT)
         summary, junit, data, page = (Path(reports or run.folder, name) for name in REPORTS)
         write_report(summary, markdown_summary(comparison, run))
@@ -59,6 +61,9 @@ def report(
     results: Place | None = None,
 ) -> str:
     """The text of an HTML grid, a Markdown summary or a bug report. A folder holds results, or is one run."""
+    check_range(1, last=last)
+    if by not in ("runs", "machines"):
+        raise ReproError(f"by must be 'runs' or 'machines', not {by!r}")
     if markdown and upstream:
         raise ReproError("choose --markdown or --upstream, not both")
     if (case and not upstream) or (baseline and not markdown):

@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -97,3 +97,18 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def walk(folder: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Every file but bytecode, by relative path. A link counts as one file."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in entries:
+        if not entry.is_dir(follow_symlinks=False):
+            with suppress(FileNotFoundError):
+                yield prefix + entry.name, entry.stat(follow_symlinks=False)
+        elif entry.name != "__pycache__":
+            yield from walk(entry.path, f"{prefix}{entry.name}/")

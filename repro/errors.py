@@ -1,5 +1,7 @@
 """Expected failures of the harness itself. A case's failure is a result, never an exception."""
 
+import math
+
 
 class ReproError(Exception):
     """We could not do what was asked. The message names the cause; commands exit with 2."""
@@ -11,6 +13,13 @@ class Unavailable(ReproError):
 
 class NothingToStudy(Exception):
     """The case passes, or fails too rarely. The search has no answer; commands exit with 1."""
+
+
+def check_range(least: float, most: float = math.inf, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not least <= value <= most:
+            allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise ReproError(f"{name} must be {allowed}, not {value}")
 
 
 class Interrupted(KeyboardInterrupt):

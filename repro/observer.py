@@ -31,7 +31,7 @@ class Observer:
         """Ctrl-C or SIGTERM cut this run short."""
 
     def so_far(self, answer: object) -> None:
-        """A search is being cut short, and this is its answer as it stands."""
+        """The answer as it stands: of a search that is cut short, or of a night before its reports."""
 
     def allows(self, risk: str) -> bool:
         """Whether to go on in spite of a risk to the user's files."""

@@ -1,12 +1,12 @@
 """Writes runs through the real journal, without running anything."""
 
+from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 
 from msgspec.structs import replace
 from support import make_case
 
-from repro.model.environment import Environment
-from repro.model.machine import Driver, Identity
+from repro.model.machine import Driver, Environment, Identity
 from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.store.journal import Journal, create_run, describe_run
@@ -55,3 +55,13 @@ def store(
         journal.end(each, sync=False)
     journal.close(finished=finished)
     return journal.folder
+
+
+@contextmanager
+def writing_to(folder):
+    journal, finished = Journal(folder), False
+    try:
+        yield journal
+        finished = True
+    finally:
+        journal.close(finished=finished)

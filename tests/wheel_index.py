@@ -30,7 +30,8 @@ def build_wheel(
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: true\nTag: {tag}\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{scripts}\n",
     }
-    members[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*members, f"{info}/RECORD"))
+    members[f"{info}/RECORD"] = "".join(f"{path},,{len(text)}\n" for path, text in members.items())
+    members[f"{info}/RECORD"] += f"{info}/RECORD,,\n"
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for path, content in members.items():

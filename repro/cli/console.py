@@ -35,6 +35,7 @@ class RunConsole(Console):
         self._decoders = {number: codecs.getincrementaldecoder("utf-8")("replace") for number in (1, 2)}
         self._open_lines: set[int] = set()
         self._done = self._total = self._width = 0
+        self._single = True
 
     def say(self, *lines: Line | str) -> None:
         """With --json, standard output holds nothing else."""
@@ -42,12 +43,15 @@ class RunConsole(Console):
             click.secho(printable(text), fg=colour, err=self._as_json)
 
     def step(self, text: str) -> None:
+        # Whatever is planned after this is the rest of a larger whole.
+        self._single = False
         self.say(text)
 
     def planned(self, cases: Sequence[Case]) -> OutputListener | None:
         self._done, self._total = 0, len(cases)
         self._width = min(max((len(case.name) for case in cases), default=0), 70)
-        return self._show if len(cases) == 1 else None
+        self._single &= len(cases) == 1
+        return self._show if self._single else None
 
     def _show(self, descriptor: int, data: bytes) -> None:
         # Progress bars redraw their own line with a carriage return.
@@ -61,13 +65,13 @@ class RunConsole(Console):
 
     def started(self, case: Case) -> None:
         self._done += 1
-        if self._total > 1 and sys.stderr.isatty():
+        if not self._single and sys.stderr.isatty():
             click.echo(printable(f"{self._counter}{case.name}"[:78]) + "\r", nl=False, err=True)
 
     def ended(self, result: Result) -> None:
         for descriptor in list(self._open_lines):
             self._show(descriptor, b"\n")
-        if self._total > 1:
+        if not self._single:
             text, colour = row(result, self._width)
             self.say(Line(self._counter + text, colour))
         self._print_json(result)

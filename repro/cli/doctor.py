@@ -12,10 +12,10 @@ from repro.disk import encode
 from repro.reports.doctor import devices_of, doctor_text
 
 
-@click.command("doctor")
+@click.command()
 @environment_options
 @json_option
-def command(as_json: bool, fetch_only: bool, **options: Any) -> int:
+def doctor(as_json: bool, fetch_only: bool, **options: Any) -> int:
     """Describe this machine and say which devices are usable.
 
     Exits with 1 when a driver crashes or hangs on being asked, or torch cannot reach a GPU that it supports.

@@ -22,7 +22,7 @@ from repro.reports.environments import listing
 @option("--cache-budget", "Prune down to this. Default: $REPRO_CACHE_BUDGET, or 30GB.", "SIZE")
 @option("--cache-dir", CACHE_DIR.help, "DIR")
 @json_option
-def command(
+def envs(
     action: str, ids: tuple[str, ...], all_: bool, older_than: float | None, as_json: bool, **where: Any
 ) -> int:
     """List the cached environments, or prune them: by id, by age, or down to the budget."""
@@ -42,6 +42,7 @@ def command(
         stale = older_than is not None and cached.last_used < time.time() - older_than * 86400
         if (cached.id in ids or stale or all_) and not cache.remove(cache.entry(cached.id)):
             click.echo(f"{cached.id} is in use, and stays")
+    cache.drop_unused_wheels()
     if all_:
         cache.clear()
     elif budget or not (ids or older_than is not None):

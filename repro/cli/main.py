@@ -24,6 +24,7 @@ COMMANDS = {
     "sweep": "Find the settings that avoid a failure.",
     "reduce": "Shrink a failing script to a minimal one.",
 }
+_MODULES = {"accept": "nightly", "compare": "nightly", "scan": "bisect", "prune": "show"}
 
 
 class LazyGroup(click.Group):
@@ -33,7 +34,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"repro.cli.{cmd_name}").command
+        module = importlib.import_module(f"repro.cli.{_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

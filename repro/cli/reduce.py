@@ -23,7 +23,7 @@ from repro.workflows.reduce.reduction import BUDGET
 @option("--unconfined", "Go on without asking where writes cannot be confined.")
 @runs_option
 @search_options
-def command(as_json: bool, **options: Any) -> int:
+def reduce(as_json: bool, **options: Any) -> int:
     """Shrink a failing script to a minimal one that fails in the same way.
 
     Exit status: 0 with a smaller script, 1 without one.

@@ -12,7 +12,7 @@ from repro.reports.text import printable
 from repro.store.journal import results_folder
 
 
-@click.command("report")
+@click.command()
 @click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
 @option("--by", "The grid's columns.", type=click.Choice(["runs", "machines"]), default="runs")
 @number("--last", "Only the newest N runs of each machine.", None)
@@ -23,7 +23,7 @@ from repro.store.journal import results_folder
 @option("-o --output", "The file to write, or -.", type=FILE)
 @baseline_option
 @results_option
-def command(output: Path | None, **options: Any) -> int:
+def report(output: Path | None, **options: Any) -> int:
     """Write an HTML grid of the runs in FOLDERS, by default to report.html in the first.
 
     A folder is a results folder or one run.

@@ -13,9 +13,9 @@ from repro.reports.summary import summary
 from repro.reports.text import describe
 
 
-@click.command("run", cls=OneEnvironmentCommand)
+@click.command(cls=OneEnvironmentCommand)
 @run_options
-def command(as_json: bool, **options: Any) -> int:
+def run(as_json: bool, **options: Any) -> int:
     """Run scripts, folders or a command line, and say what happened.
 
     With none, run the bundled cases. `script.py[name]` is one variant.

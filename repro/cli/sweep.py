@@ -9,7 +9,7 @@ import repro
 from repro.cli.console import SearchConsole
 from repro.cli.options import FILE, command_option, option, runs_option, search_options
 from repro.cli.workload_command import OneEnvironmentCommand
-from repro.reports import sweep
+from repro.reports import sweep as report
 
 
 @click.command(cls=OneEnvironmentCommand)
@@ -18,12 +18,12 @@ from repro.reports import sweep
 @option("--settings", "A TOML file of further settings to try. May be repeated.", type=FILE, multiple=True)
 @runs_option
 @search_options
-def command(as_json: bool, **options: Any) -> int:
+def sweep(as_json: bool, **options: Any) -> int:
     """Rerun a failing script with one setting changed at a time, and report those that avoid the failure.
 
     Exit status: 0 with a setting that avoids it, 1 without one.
     """
-    words = sweep.as_json if as_json else sweep.as_text
+    words = report.as_json if as_json else report.as_text
     with closing(SearchConsole(words)) as console:
         answer = repro.sweep(observer=console, **options)
     click.echo(words(answer))

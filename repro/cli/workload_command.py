@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -11,6 +11,7 @@ from repro.cli.console import Console
 from repro.environments.options import OPTIONS
 from repro.errors import NothingToStudy
 from repro.reports.text import printable
+from repro.workflows.options import Options, start_search
 
 _SPEC_OPTIONS = ("--with", "--good", "--bad", "--from", "--to")
 
@@ -33,9 +34,12 @@ class OneEnvironmentCommand(WorkloadCommand):
     def invoke(self, ctx: click.Context) -> Any:
         given = ctx.params
         if given.pop("fetch_only"):
-            wanted = given.keys() & {"command", "args", "variant", *(option.keyword for option in OPTIONS)}
-            workloads = given.get("workloads") or given.get("workload")
-            return repro.fetch(workloads, observer=Console(), **{name: given[name] for name in wanted})
+            names = given.keys() & {"command", "args", "variant", "require", *(o.keyword for o in OPTIONS)}
+            wanted = {name: given[name] for name in names}
+            if "workload" in given:
+                # A search takes exactly one case.
+                start_search(given["workload"], cast(Options, wanted))
+            return repro.fetch(given.get("workloads") or given.get("workload"), observer=Console(), **wanted)
         try:
             return super().invoke(ctx)
         except NothingToStudy as why:

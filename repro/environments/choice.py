@@ -15,7 +15,7 @@ from repro.secrets import without_credentials
 def listed(given: Places | None) -> tuple[str, ...]:
     """Where an option may be repeated, its keyword takes one value or several."""
     several = [given] if isinstance(given, str | os.PathLike) else given or ()
-    return tuple(os.fspath(each) for each in several)
+    return tuple(map(str, several))
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class EnvironmentChoice:
         plain: dict[str, Any] = dict(keywords)
         for option in (option for option in OPTIONS if option.metavar and option.keyword in plain):
             given = plain[option.keyword]
-            plain[option.keyword] = listed(given) if option.repeats else given and os.fspath(given)
+            plain[option.keyword] = listed(given) if option.repeats else given and str(given)
         return cls(**plain)
 
     @property

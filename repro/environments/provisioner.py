@@ -55,11 +55,12 @@ class Provisioner:
 
     def build(self, requirements: Requirements, lock: Lock, stand_ins: StandIns | None = None) -> Built:
         """It is held until `release`."""
-        lock = stand_ins.lean(lock, requirements, self._builder.missing(lock)) if stand_ins else lock
+        lock = stand_ins.lean(lock, requirements, self.cache) if stand_ins else lock
         if lock.key not in self._built:
             for note in (*lock.notes, *self._unmatched(lock)):
                 self._notify_once(note)
-            if missing := [wheel for wheel in self._builder.missing(lock) if not wheel.stand_in]:
+            missing = [wheel for wheel in self._builder.missing(lock) if not wheel.stand_in]
+            if missing and not (self.choice.offline or self.cache.entry(lock.key).about()):
                 size = sum(wheel.size for wheel in missing)
                 amount = f" ({format_size(size)})" if size >= 1e6 else ""
                 self._notify_once(f"fetching {len(missing)} of {len(lock.wheels)} packages{amount}")

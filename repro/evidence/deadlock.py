@@ -1,24 +1,20 @@
 """Proves that every thread of every process waits on the others."""
 
-import linecache
 import re
-import signal
 import socket
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
-from repro.evidence.symbols import is_system
+from repro.evidence.timers import awaits_a_timer
 from repro.evidence.waits import Wait, wait_of
 from repro.machine import linux, procfs
-from repro.model import Process
 
 STILL_SECONDS = 0.6
 FEWEST_LOOKS = 4
 # A thread that waits for the GIL wakes every 5 ms, and goes straight back to sleep.
 GIL_WAITER_CPU_SECONDS = 0.05
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, UNIX_DIAG_PEER = 4, 20, 2
-_SETS_AN_ALARM = re.compile(r"\b(u?alarm|setitimer)\(")
 
 
 class DeadlockProof:
@@ -47,18 +43,9 @@ class DeadlockProof:
         if self._looks < FEWEST_LOOKS or now - self._since < STILL_SECONDS:
             return False
         self.reset()
-        return not _outsider_can_wake(waits, pids) and not any(map(_expects_a_timer, pids))
-
-
-def may_have_set_an_alarm(processes: Iterable[Process]) -> bool:
-    """Linux shows no pending alarm, so one without a handler is known only from the code that runs."""
-    frames = (frame for process in processes for thread in process.threads for frame in thread.frames)
-    files = {frame.file for frame in frames if frame.kind == "python" and not is_system(frame)}
-    return any(_SETS_AN_ALARM.search(line) for file in files for line in linecache.getlines(file))
-
-
-def _expects_a_timer(pid: int) -> bool:
-    return bool(procfs.read(pid, "timers")) or procfs.has_signal(procfs.status(pid), "SigCgt", signal.SIGALRM)
+        return not _outsider_can_wake(waits, pids) and not any(
+            awaits_a_timer(pid, waits.get(pid)) for pid in pids
+        )
 
 
 def _endless_waits(pids: Collection[int], ignored: Collection[int]) -> dict[int, Wait]:

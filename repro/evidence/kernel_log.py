@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+from repro.machine.files import read
 from repro.model import KernelLog
 
 MOST_LINES = 50
@@ -27,11 +29,7 @@ def summarize(lines: Iterable[str]) -> KernelLog:
 
 def _oom_kills() -> int:
     """Any user may read this counter, unlike the log."""
-    try:
-        with open("/proc/vmstat", "rb", buffering=0) as file:
-            return int(file.read().partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
-    except OSError:
-        return 0
+    return int(read(Path("/proc/vmstat")).partition("\noom_kill ")[2].partition("\n")[0] or 0)
 
 
 class KernelWindow:

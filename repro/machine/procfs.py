@@ -2,6 +2,8 @@
 
 import os
 
+from repro.machine.files import fields
+
 
 def read(pid: int, name: str) -> str:
     try:
@@ -16,6 +18,10 @@ def link(pid: int, name: str) -> str:
         return os.readlink(f"/proc/{pid}/{name}")
     except OSError:
         return ""
+
+
+def is_shell(pid: int) -> bool:
+    return os.path.basename(link(pid, "exe")) in ("sh", "dash", "bash", "zsh", "ksh")
 
 
 def file_size(pid: int, name: str) -> int:
@@ -38,8 +44,7 @@ def all_pids() -> list[int]:
 
 
 def status(tid: int) -> dict[str, str]:
-    pairs = (line.partition(":") for line in read(tid, "status").splitlines())
-    return {key: value.strip() for key, _, value in pairs}
+    return fields(read(tid, "status"))
 
 
 def stat(tid: int) -> list[str]:

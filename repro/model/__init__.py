@@ -2,7 +2,6 @@
 
 from repro.model.case import Case, Description, Limits
 from repro.model.cause import Cause, CauseKind
-from repro.model.environment import KEY_PACKAGES, Environment
 from repro.model.evidence import (
     Evidence,
     Frame,
@@ -14,14 +13,15 @@ from repro.model.evidence import (
     Thread,
     WaitKind,
 )
-from repro.model.findings import Findings, Workaround
 from repro.model.machine import (
     CHECK_PREFIX,
+    KEY_PACKAGES,
     VENDOR_NAMES,
     Api,
     Cpu,
     Driver,
     DriverFile,
+    Environment,
     Fingerprint,
     Gpu,
     Identity,
@@ -29,5 +29,14 @@ from repro.model.machine import (
     is_check,
 )
 from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
-from repro.model.result import HEAP_DAMAGE, SIGNATURE_RULES, Phase, Result, by_case, most_telling
+from repro.model.result import (
+    HEAP_DAMAGE,
+    SIGNATURE_RULES,
+    Findings,
+    Phase,
+    Result,
+    Workaround,
+    by_case,
+    most_telling,
+)
 from repro.model.workload import Command, PytestTest, Script, Workload

@@ -1,8 +1,11 @@
 """A script's PEP 723 header and its `[tool.repro]` table."""
 
+import ast
 import io
 import re
 import tokenize
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -78,6 +81,14 @@ def read_source(script: Path) -> str:
         raise ReproError(f"cannot read {script}: {error.strerror}") from error
     except (SyntaxError, UnicodeError) as error:
         raise ReproError(f"{script} is not Python source: {error}") from error
+
+
+def statements(source: str) -> list[ast.stmt]:
+    """None of them, if our own Python cannot parse it."""
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError):
+        warnings.simplefilter("ignore")
+        return ast.parse(source).body
+    return []
 
 
 def find_block(source: str) -> re.Match[str] | None:

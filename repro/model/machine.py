@@ -1,4 +1,4 @@
-"""A machine's fingerprint, and what its drivers say when they are asked."""
+"""What a case runs on: a machine's fingerprint, its drivers and an environment."""
 
 from typing import Literal
 
@@ -99,3 +99,16 @@ class Driver(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: str = ""
     devices: tuple[str, ...] = ()
     problem: str = ""
+
+
+KEY_PACKAGES = ("torch", "intel-extension-for-pytorch", "torchvision", "triton", "numpy", "pyopencl")
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    """A set of installed versions."""
+
+    python: str
+    """The interpreter's path."""
+    version: str
+    packages: dict[str, str]
+    """Every installed distribution, by normalized name."""

@@ -1,4 +1,4 @@
-"""What happened to one case."""
+"""What happened to one case, and what a search learned about its failure."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -67,3 +67,19 @@ def most_telling(results: list[Result]) -> Result:
     if len(results) == 1:
         return results[0]
     return max(results, key=lambda r: (r.outcome.crashed, r.outcome.failed, r.outcome is Outcome.PASS))
+
+
+class Workaround(Struct, frozen=True):
+    setting: str
+    """In a few words: "OMP_NUM_THREADS=1"."""
+    command: str
+    """A shell command line that runs the case with it."""
+
+
+class Findings(Struct, kw_only=True, omit_defaults=True):
+    case: str
+    signature: str | None
+    """Of the failure that was studied. Findings are matched to a result by this and the case."""
+    workarounds: list[Workaround] = []
+    reduced_script: str = ""
+    """The source of a smaller script with the same failure."""

@@ -121,6 +121,13 @@ class PytestTest(Workload, frozen=True, tag="test"):
     node: str
     """What follows the file in its id."""
 
+    @property
+    def script(self) -> Path:
+        return Path(self.path)
+
+    def source(self) -> None:
+        """It is not read for each test, and need not be Python."""
+
     def plain_words(self, python: str) -> list[str]:
         return [python, "-m", "pytest", f"{self.path}::{self.node}"]
 

@@ -17,8 +17,14 @@ from repro.model.header import read_header
 from repro.pytest_plugin.state import PluginState, add_properties
 from repro.pytest_plugin.workers import orders_of
 from repro.reports.text import describe, printable
-from repro.workflows.discovery import bundled_cases, case_name, script_cases
-from repro.workflows.required import check_required, is_required, split_words
+from repro.workflows.discovery import (
+    bundled_cases,
+    case_name,
+    check_required,
+    is_required,
+    script_cases,
+    split_words,
+)
 
 NAME = "repro-cases"
 

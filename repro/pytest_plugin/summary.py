@@ -8,7 +8,7 @@ from repro.pytest_plugin.registry import registered
 from repro.reports.summary import Line, summary
 from repro.reports.text import printable
 from repro.store.records import RunInfo
-from repro.workflows.required import split_words
+from repro.workflows.discovery import split_words
 
 NAME = "repro-summary"
 

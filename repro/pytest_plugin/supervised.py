@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from repro.engine.controller.function import Function
 from repro.engine.worker._repro_notes import Notes
-from repro.model import Case, Cause, Limits, Outcome, PytestTest, Result, Script
+from repro.model import Case, Cause, CauseKind, Limits, Outcome, PytestTest, Result, Script
 from repro.pytest_plugin.relay import Relay
 from repro.pytest_plugin.state import PluginState
 from repro.pytest_plugin.verdicts import ORDINARY, expected_outcomes, unreported_phase, with_verdict
@@ -134,21 +134,20 @@ def _coverage() -> Any:
 
 def _with_pytest_outcome(item: pytest.Item, result: Result, reports: list[pytest.TestReport]) -> Result:
     """A process that ended well may still hold a skipped test, or one that failed with no exception."""
-    if not result.outcome.failed:
-        if when := unreported_phase(item, reports):
-            reason = f"its process ended without reporting the {when}"
-            cause = Cause("ended_early")
-            return replace(result, outcome=Outcome.EARLY_EXIT, cause=cause, reason=reason, signature=reason)
-        for report in reports:
-            if report.failed:
-                reason = report.longreprtext.strip().rpartition("\n")[2]
-                cause = Cause("test_failed", message=reason)
-                return replace(result, outcome=Outcome.ERROR, cause=cause, reason=reason, signature=reason)
-            if report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "context"):
-                reason = report.longrepr[2].removeprefix("Skipped: ")
-                return replace(
-                    result, outcome=Outcome.SKIP, cause=Cause("skipped", message=reason), reason=reason
-                )
+
+    def ended(outcome: Outcome, kind: CauseKind, reason: str) -> Result:
+        cause, signature = Cause(kind, message=reason), reason if outcome.failed else None
+        return replace(result, outcome=outcome, cause=cause, reason=reason, signature=signature)
+
+    if result.outcome.failed:
+        return result
+    if when := unreported_phase(item, reports):
+        return ended(Outcome.EARLY_EXIT, "ended_early", f"its process ended without reporting the {when}")
+    for report in reports:
+        if report.failed:
+            return ended(Outcome.ERROR, "test_failed", report.longreprtext.strip().rpartition("\n")[2])
+        if report.skipped and isinstance(report.longrepr, tuple) and not hasattr(report, "context"):
+            return ended(Outcome.SKIP, "skipped", report.longrepr[2].removeprefix("Skipped: "))
     return result
 
 

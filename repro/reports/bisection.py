@@ -17,7 +17,7 @@ from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.bisection import Bisection, Side
 from repro.workflows.bisect.blame import Blame
 from repro.workflows.failure import resembles
-from repro.workflows.limits import hit_limit
+from repro.workflows.sampling import hit_limit
 from repro.workflows.shell import assignments
 
 

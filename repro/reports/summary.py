@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from repro.machine.checks import untested_gpus, why_untested
 from repro.model import Fingerprint, Outcome, Result, is_check
 from repro.reports.text import printable
-from repro.workflows.required import is_required
+from repro.workflows.discovery import is_required
 
 # In a longer run, the table leaves out the passes that need no remark.
 MOST_ROWS = 100

@@ -20,7 +20,7 @@ _SHOWN = {
     r"early_exit\b": "early exit",
     "killed by the out-of-memory killer": "SIGKILL",
     "killed by (.*)": r"\1",
-    r"exited with status (\d+)": r"status \1",
+    r"exited with status (\d+|-N)": r"status \1",
     r"(?!incomplete$)(\w+)(: | at `|$)": r"raised \1",
 }
 

@@ -81,12 +81,6 @@ class Journal:
         self.environments: dict[str, Environment] = {}
         self._scripts: set[str] = set()
 
-    def __enter__(self) -> "Journal":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close(finished=kind is None)
-
     def close(self, *, finished: bool) -> None:
         with writing(self.folder), self._file:
             if finished:

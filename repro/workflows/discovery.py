@@ -1,4 +1,4 @@
-"""Turns scripts and folders into cases."""
+"""Turns scripts and folders into cases, and says which of them may not skip."""
 
 import os
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 from repro.errors import ReproError
 from repro.machine.cpu import available_memory, read_cpu
 from repro.machine.gpus import read_gpus
-from repro.model import Case, Command, Description, Limits, Script
+from repro.model import Case, Command, Description, Limits, Outcome, Result, Script, is_check
 from repro.model.header import FullSize, Header, ReproTable, Variant, read_header
 
 _PACKAGE = Path(__file__).parents[1]
@@ -20,6 +20,8 @@ def bundled_cases() -> Path:
 
 
 def command_case(command: str) -> Case:
+    if not isinstance(command, str):
+        raise ReproError("give the command as one string, as you would type it into a shell")
     if not command.strip():
         raise ReproError("the command is empty")
     return Case(command, Command(command))
@@ -111,3 +113,26 @@ def can_run_full_size(size: FullSize) -> bool:
         and (size.gpu is None or any(size.gpu in ("any", gpu.vendor) for gpu in read_gpus()))
         and available_memory() >= size.memory_gb * 2**30
     )
+
+
+def is_required(case: Case, words: Sequence[str]) -> bool:
+    """A word is `all`, a device, a mark, a variant, a script's name or a case's."""
+    about, file = case.description, case.workload.script.name if case.workload.script else ""
+    names = {"all", about.device, *about.marks, about.variant, file, file.removesuffix(".py"), case.name}
+    return any(word.lower() == name.lower() for word in words for name in names if name)
+
+
+def skipped_though_required(results: Sequence[Result], words: Sequence[str]) -> list[Result]:
+    skipped = (result for result in results if result.outcome is Outcome.SKIP and not is_check(result.case))
+    return [result for result in skipped if result.spec and is_required(result.spec, words)]
+
+
+def split_words(values: Sequence[str]) -> list[str]:
+    return [word.strip() for value in values for word in value.split(",") if word.strip()]
+
+
+def check_required(cases: Sequence[Case], words: Sequence[str]) -> None:
+    """A misspelt word would otherwise require nothing, and pass."""
+    for word in words:
+        if not any(is_required(case, [word]) for case in cases):
+            raise ReproError(f"{word!r} is required, but no selected case has that device, mark or name")

@@ -6,13 +6,12 @@ from typing import Any, TypedDict
 
 from repro.disk import Place, Places
 from repro.environments.choice import EnvironmentChoice, listed
-from repro.errors import ReproError
+from repro.errors import ReproError, check_range
 from repro.machine.visibility import on_each_gpu
 from repro.model import Case
 from repro.observer import Observer
 from repro.session import Session
-from repro.workflows.discovery import command_case, find_cases
-from repro.workflows.required import check_required, split_words
+from repro.workflows.discovery import check_required, command_case, find_cases, split_words
 
 
 class Options(TypedDict, total=False):
@@ -21,7 +20,7 @@ class Options(TypedDict, total=False):
     command: str | None
     args: Sequence[str]
     variant: str | None
-    env: Mapping[str, str | None]
+    env: Mapping[str, Place | int | None]
     timeout: float | None
     stall: float | None
     results: Place | None
@@ -54,7 +53,8 @@ def start(
 ) -> tuple[Session, list[Case]]:
     rest: dict[str, Any] = dict(options)
     command, variant = rest.pop("command", None), rest.pop("variant", None)
-    args, env = listed(rest.pop("args", ())), dict(rest.pop("env", None) or {})
+    args, given = listed(rest.pop("args", ())), rest.pop("env", None) or {}
+    env = {name: None if value is None else str(value) for name, value in given.items()}
     observer, results = rest.pop("observer", None), rest.pop("results", None)
     paths = [f"{path}[{variant}]" if variant else path for path in listed(workloads)]
     if command is None:
@@ -76,8 +76,7 @@ def start_runs(workloads: Places | None, options: RunOptions) -> tuple[Session, 
     session, cases = start(workloads, shared, full_size=options.get("full_size", False))
     cases, required = on_each_gpu(cases), split_words(listed(options.get("require")))
     check_required(cases, required)
-    if options.get("repeat", 1) < 1:
-        raise ReproError("repeat must be at least 1")
+    check_range(1, repeat=options.get("repeat"))
     return session, cases, required
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from repro.disk import Place
-from repro.errors import ReproError
+from repro.errors import ReproError, check_range
 from repro.store.baseline import baseline_runs
 from repro.store.journal import results_folder
 from repro.store.records import read_info
@@ -33,6 +33,7 @@ def prune(
     results: Place | None = None,
 ) -> Pruning:
     """`keep` counts nightly and other runs apart, and for each named machine. `older_than` is in days."""
+    check_range(0, keep=keep, older_than=older_than)
     if keep is None and older_than is None:
         raise ReproError("say what to keep: --keep N, --older-than DAYS, or both")
     if not os.path.isdir(results := results_folder(results)):

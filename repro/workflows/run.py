@@ -12,8 +12,8 @@ from repro.errors import ReproError
 from repro.model import Fingerprint, Result, most_telling
 from repro.store.journal import describe_run
 from repro.store.runs import read_output
-from repro.workflows.options import Options, RunOptions, start, start_runs
-from repro.workflows.required import skipped_though_required
+from repro.workflows.discovery import skipped_though_required
+from repro.workflows.options import RunOptions, start_runs
 
 
 class Batch(Struct):
@@ -55,8 +55,8 @@ def run_all(workloads: Places | None = None, **options: Unpack[RunOptions]) -> B
     return Batch(journal.folder, journal.info.fingerprint, results, checks, required)
 
 
-def fetch(workloads: Places | None = None, **options: Unpack[Options]) -> None:
+def fetch(workloads: Places | None = None, **options: Unpack[RunOptions]) -> None:
     """Builds the cases' environments for a later run with `offline`, and runs nothing."""
-    session, cases = start(workloads, options)
+    session, cases, _ = start_runs(workloads, options)
     with session:
         session.fetch(cases)

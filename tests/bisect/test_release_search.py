@@ -304,3 +304,13 @@ def test_nothing_is_evicted_offline_where_it_cannot_be_fetched_again(publish, bi
     publish(FINE, FINE, CRASH)
     bisect("lib==1.0", "lib==1.2", "--fetch-only", "--cache-budget", "1kB")
     assert pair(bisect("lib==1.0", "lib==1.2", "--offline", "--cache-budget", "1kB")) == ("1.1", "1.2")
+
+
+def test_a_search_with_stand_ins_repeats_offline_after_the_real_wheel_was_fetched(index, bisect, cli):
+    index.add("triton", "3.0", files={"triton/__init__.py": "", "triton/language.py": ""})
+    index.add("lib", "1.0", FINE, requires=["triton"])
+    index.add("lib", "1.1", CRASH, requires=["triton"])
+    bisect("lib==1.0", "lib==1.1")
+    assert cli("run", "case.py", "--with", "lib==1.0").returncode == 0
+    index.intercept = lambda *_: 503
+    assert pair(bisect("lib==1.0", "lib==1.1", "--offline")) == ("1.0", "1.1")

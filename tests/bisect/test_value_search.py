@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from repro.cli.bisect import command
+from repro.cli.bisect import bisect as command
 from repro.errors import ReproError
 from repro.model.workload import Command
 

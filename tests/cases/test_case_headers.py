@@ -16,7 +16,8 @@ from repro.workflows.discovery import bundled_cases, find_cases
 
 SCRIPTS = sorted(bundled_cases().glob("*.py"))
 CASES = {case.name: case for case in find_cases([])}
-MANUAL = (Path(__file__).parents[2] / "docs" / "cases.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+BUNDLED, MANUAL = ((DOCS / page).read_text() for page in ("cases.md", "writing-a-case.md"))
 IPEX = "intel-extension-for-pytorch"
 
 each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
@@ -110,7 +111,7 @@ def test_no_check_vanishes_under_python_dash_o(script):
 
 @each_script
 def test_the_manual_names_every_variant(script):
-    section = MANUAL.split(f"### `{script.name}`")[1].split("\n#")[0]
+    section = BUNDLED.split(f"## `{script.name}`")[1].split("\n#")[0]
     assert [v.name for v in read_header(script).tool.repro.variants if f"`{v.name}`" not in section] == []
 
 

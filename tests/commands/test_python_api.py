@@ -1,6 +1,5 @@
 """The functions of `import repro`, called as a user's program would."""
 
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -21,12 +20,9 @@ def test_importing_the_package_loads_nothing_else():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "repro\n"
 
 
-def test_every_public_name_loads_and_is_declared_for_type_checkers():
-    source = inspect.getsource(repro)
-    for name in repro.__all__:
-        assert getattr(repro, name).__name__ == name
-        assert f"import {name} as {name}\n" in source
-    assert source.count("    from repro.") == len(repro.__all__)
+def test_every_public_name_loads():
+    assert "run" in dir(repro)
+    assert [getattr(repro, name).__name__ for name in repro.__all__] == repro.__all__
 
 
 def test_every_command_that_runs_or_judges_has_a_function():
@@ -72,6 +68,34 @@ def test_bad_options_are_refused_before_anything_is_stored(script, options, erro
     with pytest.raises(error, match=said):
         repro.run(script("pass"), **options)
     assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: repro.prune(keep=-1),
+        lambda: repro.bisect(command="true {}", values="1,2", confidence=95),
+        lambda: repro.bisect(command="true {}", values="1,2", runs=0),
+        lambda: repro.scan(command="true {}", values="1,2", repeat=0),
+        lambda: repro.sweep(command="true", runs=0),
+        lambda: repro.reduce("case.py", jobs=-1),
+        lambda: repro.nightly(command="true", retries=-1),
+        lambda: repro.report(last=-1),
+        lambda: repro.report(by="host"),
+    ],
+)
+def test_a_value_out_of_range_is_refused_and_no_run_is_lost(call):
+    repro.run(command="true")
+    with pytest.raises(repro.ReproError, match="must be"):
+        call()
+    assert len(list(Path("results").iterdir())) == 1
+
+
+def test_numbers_and_paths_become_text():
+    assert repro.run(command="echo $N $P", env={"N": 1, "P": Path("a/b")}).output == "1 a/b\n"
+    assert [point.label for point in repro.scan(command="true {}", values=[1, 2]).points] == ["1", "2"]
+    with pytest.raises(repro.ReproError, match="one string"):
+        repro.run(command=["echo", "hi"])
 
 
 def test_an_observer_is_told_of_each_case(script):

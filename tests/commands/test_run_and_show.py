@@ -158,3 +158,25 @@ def test_a_commands_python_is_the_chosen_one(cli, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
     done = cli("run", "--python", "other", "--command", "python -c 'import sys; print(sys.prefix)'")
     assert done.stdout.startswith(f"{tmp_path}/other\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("sweep", "give one script"),
+        ("reduce .", "several cases"),
+        ("run a.py --require nope", "'nope' is required"),
+    ],
+)
+def test_fetching_checks_the_rest_of_the_command(cli, script, line, said):
+    script("pass", "a.py")
+    script("pass", "b.py")
+    done = cli(*line.split(), "--fetch-only")
+    assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_a_night_gives_its_rows_and_verdict_also_if_its_reports_cannot_be_written(cli, script):
+    done = cli("nightly", script("import os\nos.abort()"), "--retries", "1", "--reports", "case.py/reports")
+    assert (done.returncode, "cannot write the report" in done.stderr) == (2, True)
+    assert "[1/1] case.py  abort" in done.stdout
+    assert "Regression." in done.stdout

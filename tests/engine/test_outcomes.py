@@ -183,3 +183,35 @@ def test_the_supervisors_death_is_never_a_pass(engine, script):
 def test_a_wait_that_an_alarm_could_end_is_a_hang_only_at_the_limit(engine, script):
     result = run(engine, script, "signal.signal(signal.SIGALRM, print)\nthreading.Event().wait()", stall=3)
     assert (result.outcome, result.proven) == ("hang", False)
+
+
+STUCK = "import threading; threading.Event().wait()"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python job.py",
+        "python launcher.py",
+        f"python -c 'import signal; signal.alarm(2); {STUCK}'; true",
+        f"perl -e 'alarm 2; exec @ARGV' python -c '{STUCK}' || true",
+    ],
+)
+def test_a_job_that_outlives_a_childs_watchdog_is_not_ended(cli, script, command):
+    script("import signal\ndef limit(seconds):\n    signal.alarm(seconds)", "tools/guard.py")
+    script(
+        f"import os\nfrom tools import guard\nif not os.fork():\n    guard.limit(2)\n    {STUCK}\nos.wait()",
+        "job.py",
+    )
+    script(
+        "import subprocess\nfrom signal import alarm as watchdog\n"
+        f"subprocess.run(['python', '-c', '{STUCK}'], preexec_fn=lambda: watchdog(2))",
+        "launcher.py",
+    )
+    done = cli("run", "--python", sys.executable, "--timeout", "60", "--command", command)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_deadlock_is_proven_under_a_shell_with_an_exit_trap(engine, script):
+    line = f"bash -c 'trap true EXIT; {sys.executable} {script(STUCK, 'alarm.py')}; true'"
+    assert engine.run(make_case(name="trap", command=line, timeout=60)).proven

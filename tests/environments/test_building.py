@@ -13,10 +13,10 @@ from support import one_case
 from uv import find_uv_bin
 from wheel_index import add_torch_family, build_wheel
 
+from repro.disk import walk
 from repro.environments.cache.cache import Cache
 from repro.environments.cache.location import cache_folder
 from repro.environments.choice import EnvironmentChoice
-from repro.environments.files import walk
 from repro.environments.provisioner import Provisioner
 from repro.errors import ReproError, Unavailable
 from repro.observer import Observer
@@ -323,6 +323,48 @@ def test_a_damaged_file_does_not_reach_the_next_environment_through_uvs_cache(pr
     assert say(python, "import lib; print(lib.__version__)") == "1.0"
 
 
+def test_a_file_that_only_uvs_copy_has_lost_is_fetched_again(prepare, index):
+    index.add("lib", "1.0", files={"lib/__init__.py": "import lib.core", "lib/core.py": "whole = True"})
+    index.add("other", "1.0")
+    prepare("import lib", "lib==1.0")
+    (copy,) = cache_folder().glob("uv/archive*/*/lib/core.py")
+    copy.unlink()
+    assert say(prepare("import lib", "lib", "other")[1], "import lib; print(lib.core.whole)") == "True"
+
+
+def test_what_a_failed_build_fetched_goes_before_any_environment(prepare, index, cli):
+    index.add("lib", "1.0")
+    index.add("big", "1.0", files={"big.py": "#" * 3_000_000})
+    broken = index.add("broken", "1.0")
+    prepare("", "lib")
+    index.intercept = lambda path, whole: time.sleep(1) or 503 if whole and path.endswith(broken) else None
+    with pytest.raises(ReproError):
+        prepare("", "big", "broken")
+    assert Cache(cache_folder()).size() > 3e6
+    assert "removed 0 of 1" in cli("envs", "prune", "--cache-budget", "2MB").stdout
+    assert Cache(cache_folder()).size() < 2e6
+
+
+def test_a_run_does_not_wait_for_anothers_download_in_order_to_evict(prepare, index, script):
+    for name in ("old", "new"):
+        index.add(name, "1.0", files={f"{name}.py": f"#{name}" * 250_000})
+    slow, fetching, done = index.add("slow", "1.0"), threading.Event(), threading.Event()
+    prepare("", "old")
+
+    def hold(path, whole):
+        if whole and path.endswith(slow):
+            fetching.set()
+            done.wait(60)
+
+    index.intercept = hold
+    with start(script("", "other.py"), "--with", "slow") as other:
+        assert fetching.wait(60)
+        prepare("import new", "new", cache_budget="1.5MB")
+        still_fetching = other.poll() is None
+        done.set()
+    assert (still_fetching, other.returncode) == (True, 0)
+
+
 def test_two_environments_share_one_download_and_one_copy(prepare, index):
     wheel = index.add("lib", "1.0", files=MEGABYTE)
     index.add("other", "1.0")
@@ -357,3 +399,6 @@ def test_a_package_may_come_from_outside_an_index(prepare, index, script, tmp_pa
         "git": f"git+{(tmp_path / 'lib').as_uri()}",
     }[kind]
     assert say(prepare("import lib", f"lib @ {place}")[1], "import lib; print(lib.__version__)") == "1.0"
+    if kind == "folder":
+        (tmp_path / "lib" / name).write_bytes(build_wheel("lib", "1.0", "edited = True")[1])
+        assert say(prepare("import lib", f"lib @ {place}")[1], "import lib; print(lib.edited)") == "True"

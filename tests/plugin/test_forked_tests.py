@@ -270,3 +270,10 @@ def test_coverage_counts_forked_and_fresh_tests(suite, pytester, args):
         measured.two()
     """
     suite(source, "--cov=measured", *args).stdout.fnmatch_lines(["measured.py * 100%", "* 2 passed*"])
+
+
+def test_the_upstream_report_of_a_test_has_its_source_and_a_command_that_runs_it(suite, pytester, cli):
+    suite("def test_it():\n    crash()", "--forked")
+    report = cli("report", "--upstream", cwd=pytester.path).stdout
+    assert "def test_it():" in report
+    assert "python -m pytest test_suite.py::test_it\n" in report

@@ -3,19 +3,19 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from stored_runs import result, store
+from stored_runs import result, store, writing_to
 from support import make_case
 
 from repro.model.evidence import Evidence
-from repro.model.findings import Findings, Workaround
 from repro.model.machine import Gpu, Identity
+from repro.model.result import Findings, Workaround
 from repro.reports import grid
 from repro.reports.comparison import comparison_text
 from repro.reports.junit import junit_xml
 from repro.reports.markdown import markdown_summary
 from repro.reports.privacy import Scrubber
 from repro.reports.upstream import upstream_report
-from repro.store.journal import Journal, create_run
+from repro.store.journal import create_run
 from repro.store.runs import read_run
 from repro.store.snapshot import snapshot_of
 from repro.workflows.nightly.comparison import compare
@@ -173,7 +173,7 @@ def test_an_upstream_report_has_the_control_and_what_the_searches_found(cli, tmp
         identity=ALICE,
         packages={"torch": "2.8.0", "alices-project": "1"},
     )
-    with Journal(create_run(results)) as journal:
+    with writing_to(create_run(results)) as journal:
         workaround = Workaround("one thread", "OMP_NUM_THREADS=1 python /data/people/alice/a.py")
         journal.add_findings(
             Findings(case=spec.name, signature="sig", workarounds=[workaround], reduced_script="tiny()")

@@ -91,6 +91,7 @@ def test_under_the_same_rules_only_the_signature_counts(tonight):
         ("bus_error in save (torch/serialization.py)", ["SIGBUS"]),
         ("hang in libgomp.so under at::TensorIteratorBase::for_each", ["stopped"]),
         ("AssertionError at `assert x`", ["raised AssertionError"]),
+        ("exited with status -N", ["status -N"]),
         ("incomplete", []),
     ],
 )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from stored_runs import result, store
+from stored_runs import result, store, writing_to
 
 from repro.errors import ReproError
 from repro.store.baseline import read_baseline
@@ -64,7 +64,7 @@ def files_limited_to(size):
 
 
 def test_a_write_that_fails_halfway_spoils_neither_earlier_nor_later_results(tmp_path):
-    with Journal(create_run(tmp_path)) as journal:
+    with writing_to(create_run(tmp_path)) as journal:
         journal.end(result("a.py"))
         with pytest.raises(ReproError, match="cannot write results"), files_limited_to(5000):
             journal.end(result("b.py", reason="x" * 9000))
@@ -81,7 +81,7 @@ def test_a_full_disk_is_named_and_leaves_earlier_results_readable(tmp_path):
         pytest.skip("this user may not mount a small disk")
     try:
         stored = 0
-        with pytest.raises(ReproError, match="No space left"), Journal(create_run(tmp_path)) as journal:
+        with pytest.raises(ReproError, match="No space left"), writing_to(create_run(tmp_path)) as journal:
             while True:
                 journal.end(result(f"{stored}.py"))
                 stored += 1

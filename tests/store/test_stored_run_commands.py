@@ -3,12 +3,11 @@ import os
 import shlex
 
 import pytest
-from stored_runs import result, store
+from stored_runs import result, store, writing_to
 from support import make_case
 
 from repro.model.machine import Cpu, Gpu
 from repro.store.baseline import baseline_for, read_baseline
-from repro.store.journal import Journal
 from repro.store.records import read_info
 from repro.store.runs import list_runs
 
@@ -156,7 +155,7 @@ def test_prune_keeps_baselines_live_runs_and_what_it_cannot_read(cli, results, t
     cli("accept", runs[2], "--baseline", "committed.json")
     (runs[3] / "run.json").write_text('{"format": 99}')
     assert cli("prune").returncode == 2
-    with Journal(runs[4]):
+    with writing_to(runs[4]):
         assert cli("prune", "--keep", "1", "--dry-run").stdout.count("would delete") == 2
         assert cli("prune", "--older-than", "36500").stdout.endswith("nothing to delete\n")
         assert list_runs(results) == runs

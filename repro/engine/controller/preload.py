@@ -3,10 +3,11 @@
 import ast
 import os
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
+
+from repro.model.header import statements
 
 SAFE_TO_PRELOAD = {"numpy", "torch", "torchvision", "intel_extension_for_pytorch"}
 # These load a system library or act when imported, so their place in the order can matter.
@@ -16,14 +17,8 @@ INERT = sys.stdlib_module_names - _ACTIVE
 
 def preloadable(source: str, args: Sequence[str], user_folders: Sequence[Path]) -> tuple[str, ...]:
     """The heavy modules among the leading imports, each after its parents."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            body = ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError):
-        return ()
     names: list[str] = []
-    for name in _leading_imports(body, args):
+    for name in _leading_imports(statements(source), args):
         root = name.partition(".")[0]
         files = (f"{folder}/{root}{ending}" for folder in user_folders for ending in (".py", "/__init__.py"))
         if (root not in SAFE_TO_PRELOAD and root not in INERT) or any(map(os.path.exists, files)):

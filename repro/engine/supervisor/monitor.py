@@ -15,8 +15,9 @@ from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.engine.verdict.observation import Ending, Observation, Stop
 from repro.engine.worker._repro_server import DEVICES
-from repro.evidence.deadlock import DeadlockProof, may_have_set_an_alarm
+from repro.evidence.deadlock import DeadlockProof
 from repro.evidence.kernel_log import KernelWindow
+from repro.evidence.timers import may_have_set_an_alarm
 from repro.machine import linux, procfs
 from repro.model import Process
 
@@ -145,7 +146,7 @@ class Monitor:
         self._note_end()
         with self._clock.paused():
             processes = self._tree.capture_all()
-        if why == "deadlock" and may_have_set_an_alarm(processes):
+        if why == "deadlock" and may_have_set_an_alarm(processes, self._launch.request.program):
             self._proof, self._seen.stop, self._seen.seconds = None, None, 0.0
             self._channel.send(Provisional(Observation()))
             self._tree.update()

@@ -4,13 +4,14 @@ They stand in where ptrace is denied, and where a path is not ASCII, which pysta
 """
 
 import os
+import re
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
 from repro.engine.worker._repro_self_report import ASK_FRAMES, FORCE_FRAMES
-from repro.evidence import dumps
+from repro.evidence.frames import python_frame, tidy
 from repro.machine import linux, procfs
 from repro.model import Thread
 
@@ -26,7 +27,7 @@ class SelfReports:
 
     def threads(self, pid: int, while_waiting: Callable[[], None]) -> list[Thread]:
         dump = self._ask(pid, ASK_FRAMES, while_waiting) or self._ask(pid, FORCE_FRAMES, while_waiting)
-        return dumps.parse(dump, main=pid)
+        return _parse(dump, main=pid)
 
     def position(self, pid: int, while_waiting: Callable[[], None]) -> object:
         return self._ask(pid, ASK_FRAMES, while_waiting) or None
@@ -35,7 +36,7 @@ class SelfReports:
         return {int(tid) for pid in pids for tid in self._read(f"{pid}.listener").split()}
 
     def crashed_threads(self, pid: int, tid: int = 0) -> list[Thread]:
-        return dumps.parse(self._read(f"{pid}.crash"), main=pid, faulted=tid)
+        return _parse(self._read(f"{pid}.crash"), main=pid, faulted=tid)
 
     def events(self) -> list[tuple[str, int, int]]:
         lines = map(str.split, self._read("events").splitlines())
@@ -67,3 +68,20 @@ class SelfReports:
             if answer and answer == previous:
                 break
         return answer
+
+
+_HEADING = re.compile(r"^(Current thread|Thread) 0x.*\n((?:  .*\n)*)", re.MULTILINE)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)', re.MULTILINE)
+
+
+def _parse(dump: str, *, main: int, faulted: int | None = None) -> list[Thread]:
+    """faulthandler does not know the kernel's thread ids, but it lists the main thread last."""
+    found = _HEADING.findall(dump.encode().decode("unicode_escape", "replace"))
+    threads = []
+    for index, (heading, body) in enumerate(found, 1):
+        frames = tidy([python_frame(file, int(line), name) for file, line, name in _FRAME.findall(body)])
+        thread = Thread(tid=main if index == len(found) else 0, frames=frames)
+        if faulted is not None and heading == "Current thread":
+            thread.tid, thread.faulted = faulted or thread.tid, True
+        threads += [thread] if frames else []
+    return threads

@@ -17,8 +17,6 @@ from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
 from repro.model import Library, Process, Thread
 
-SHELLS = {"sh", "dash", "bash", "zsh", "ksh"}
-
 
 class Tree(ABC):
     """Followed with ptrace or without. Others read its fields, and only it writes them."""
@@ -102,7 +100,7 @@ class Tree(ABC):
         death.signal = linux.signal_name(-code)
         parent, out = int(procfs.status(pid).get("PPid", 0)), procfs.link(pid, "fd/1")
         piped = out.startswith("pipe:") and out != procfs.link(parent, "fd/1")
-        death.in_pipeline = piped and os.path.basename(procfs.link(parent, "exe")) in SHELLS
+        death.in_pipeline = piped and procfs.is_shell(parent)
 
     def _note_exec(self, pid: int) -> None:
         if self.kind == "script" and has_started(self._launch.notes, pid):

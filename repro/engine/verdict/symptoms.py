@@ -28,7 +28,7 @@ def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
         found.add("early exit")
     if own.kind == "exit_status":
         # The kernel keeps only the low byte of what the script exited with.
-        found.add(f"status {own.status}")
+        found.add("status -N" if (own.status or 0) < 0 else f"status {own.status}")
     if own.exception:
         found.add(f"raised {own.exception}")
     return tuple(sorted(found - {""}))

@@ -2,21 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from repro.environments.cache.cache import Cache
 from repro.environments.cache.entries import About, Entry
 from repro.environments.cache.location import format_size
 from repro.environments.cache.stand_ins import write_stand_in
+from repro.environments.cache.wheels import is_damaged
 from repro.environments.indexes.uv import Uv
 from repro.environments.resolve.base import copy_base
 from repro.environments.resolve.lock import Lock, Wheel
-from repro.environments.resolve.resolver import requirement_line
 from repro.errors import ReproError, Unavailable
 
 UNPACKED = 2.2
 """Bytes on disk for each byte of a torch or CUDA wheel."""
+_NOT_CACHED = "this environment is not whole in the cache; fetch it with --fetch-only"
 _MAKE_ROOM = "try `repro envs prune` or another --cache-dir"
 
 
@@ -41,59 +44,67 @@ class Builder:
         self._notify = notify
 
     def missing(self, lock: Lock) -> list[Wheel]:
-        cached = {key for about in self._cache.abouts() for key in about.wheels}
-        return [wheel for wheel in lock.wheels if wheel.key not in cached]
+        return [wheel for wheel in lock.wheels if not self._cache.wheels.has(wheel.key)]
 
     def build(self, lock: Lock) -> Built:
         if not os.path.exists(lock.python.path):
             raise Unavailable(f"Python {lock.python.version} is no longer at {lock.python.path}")
         entry = self._cache.entry(lock.key)
         try:
-            return Built(lock, entry, partial(self._assemble, lock, entry))
+            new, built = entry.about() is None, Built(lock, entry, partial(self._assemble, lock, entry))
         except OSError as error:
             raise ReproError(
                 f"cannot build an environment in {self._cache.root}: {error.strerror}; {_MAKE_ROOM}"
             ) from error
+        if new and not self._shrink(self._budget):
+            self._notify(f"the environments in use exceed the cache's budget of {format_size(self._budget)}")
+        return built
 
     def _assemble(self, lock: Lock, entry: Entry) -> About:
-        if self._uv.offline:
-            raise Unavailable("this environment is not whole in the cache; fetch it with --fetch-only")
-        folder, python = entry.folder, entry.folder / "bin/python"
-        self._make_room(lock, entry)
+        folder, site, python = entry.folder, entry.folder / lock.python.site, entry.folder / "bin/python"
+        entry.empty()
+        if self._uv.offline and self.missing(lock):
+            raise Unavailable(_NOT_CACHED)
+        self._make_room(lock)
         self._uv.run(["venv", "--no-project", "--python", lock.python.path, folder])
-        about, lines = About(versions=lock.versions), []
+        about, real = About(versions=lock.versions), []
         for wheel in lock.wheels:
-            hollow = wheel.stand_in and write_stand_in(wheel, folder / lock.python.site, self._uv.indexes)
-            if hollow:
+            if hollow := wheel.stand_in and write_stand_in(wheel, site, self._uv.indexes):
                 about.stand_ins |= {str(path.relative_to(folder)): wheel.name for path in hollow}
             else:
-                about.wheels.append(wheel.key)
-                lines.append(requirement_line(wheel))
-        if lines:
-            install = ["pip", "install", "--no-deps", "--link-mode=hardlink"]
-            self._uv.run([*install, "--python", python, "-r", "-"], text="\n".join(lines))
+                real.append(wheel)
+        about.wheels = [wheel.key for wheel in real]
+        self._install(real, python)
+        if damaged := [wheel for wheel in real if is_damaged(wheel, site)]:
+            self._cache.wheels.forget([wheel.name for wheel in damaged])
+            self._install(damaged, python, "--reinstall")
         if lock.base:
-            swapped = [*lock.base.dropped, *(wheel.name for wheel in lock.wheels)]
-            copy_base(lock.base, swapped, folder / lock.python.site, python)
-        if not self._cache.shrink(self._budget, about.wheels):
-            self._notify(f"the environments in use exceed the cache's budget of {format_size(self._budget)}")
+            copy_base(lock.base, [*lock.base.dropped, *(wheel.name for wheel in lock.wheels)], site, python)
         return about
 
-    def _make_room(self, lock: Lock, entry: Entry) -> None:
-        cache, keys = self._cache, {wheel.key for wheel in lock.wheels}
-        # Damage to an environment is damage to the wheels that it links to.
-        for other in cache.entries():
-            about = other.about()
-            shares = keys.intersection(about.wheels) if about else not other.in_use()
-            if other.folder == entry.folder or (shares and not other.is_intact()):
-                other.remove()
-                cache.forget_wheels()
-        entry.empty()
-        download = sum(wheel.size for wheel in self.missing(lock) if not wheel.stand_in)
+    def _install(self, wheels: list[Wheel], python: Path, *options: str) -> None:
+        args = ["pip", "install", "--no-deps", "--link-mode=hardlink", f"--python={python}", *options]
+        # uv would build a folder anew only if its pyproject.toml had changed.
+        args += [f"--refresh-package={wheel.name}" for wheel in wheels if wheel.is_folder]
+        self._cache.wheels.note(wheels, fetched=False)
+        try:
+            self._uv.run([*args, "-r", "-"], text="\n".join(wheel.requirement for wheel in wheels))
+        except ReproError as error:
+            raise (Unavailable(_NOT_CACHED) if self._uv.offline else error) from None
+        self._cache.wheels.note(wheels, fetched=True)
+
+    def _shrink(self, size: int, wanted: Collection[str] = ()) -> bool:
+        """Offline, nothing could be fetched again. While uv is busy elsewhere, the next build does it."""
+        with suppress(ReproError):
+            return self._uv.offline or self._cache.shrink(size, wanted, wait=False)
+        return True
+
+    def _make_room(self, lock: Lock) -> None:
+        root, download = self._cache.root, sum(w.size for w in self.missing(lock) if not w.stand_in)
         if download:
-            cache.shrink(self._budget - int(download * UNPACKED), keys)
-        if (free := shutil.disk_usage(cache.root).free) < download:
+            self._shrink(self._budget - int(download * UNPACKED), [wheel.key for wheel in lock.wheels])
+        if (free := shutil.disk_usage(root).free) < download:
             raise ReproError(
-                f"the disk is full: {cache.root} has {format_size(free)} free, "
+                f"the disk is full: {root} has {format_size(free)} free, "
                 f"and this environment needs about {format_size(download * UNPACKED)}; {_MAKE_ROOM}"
             )

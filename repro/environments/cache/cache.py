@@ -7,11 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from repro.disk import writing
+from repro.disk import walk, writing
 from repro.environments.cache.entries import About, Entry
-from repro.environments.files import walk
-from repro.environments.indexes.settings import Indexes
-from repro.environments.indexes.uv import Uv
+from repro.environments.cache.wheels import Wheels
 
 KERNELS_IN_USE = 24 * 3600
 """Kernel caches have no lock; one that a run chose this recently may still be open."""
@@ -31,6 +29,7 @@ class CacheListing(Struct, kw_only=True):
 class Cache:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.wheels = Wheels(root)
 
     def entry(self, key: str) -> Entry:
         return Entry(self.root / "environments" / key)
@@ -63,32 +62,31 @@ class Cache:
         blocks = {stat.st_ino: stat.st_blocks for folder in folders for _, stat in walk(folder)}
         return sum(blocks.values()) * 512
 
-    def shrink(self, size: int, spare: Collection[str] = ()) -> bool:
-        """Removes the least recently used until it fits. The wheels in `spare` are about to be used."""
+    def shrink(self, size: int, wanted: Collection[str] = (), *, wait: bool = True) -> bool:
+        """Removes the least recently used until it fits. The `wanted` wheels are about to be used."""
+
+        def fits() -> bool:
+            self.drop_unused_wheels(wanted, wait=wait)
+            return self.size() <= size
+
         if self.size() <= size:
             return True
         for folder in self.root.glob("kernels/*"):
             owned = self.entry(folder.name.partition("-")[0]).folder.exists()
             if not owned and folder.stat().st_mtime < time.time() - KERNELS_IN_USE:
                 shutil.rmtree(folder, ignore_errors=True)
-        return any(self.remove(entry, spare) and self.size() <= size for entry in self.entries())
+        return fits() or any(self.remove(entry) and fits() for entry in self.entries())
 
-    def remove(self, entry: Entry, spare: Collection[str] = ()) -> bool:
-        about = entry.about()
+    def remove(self, entry: Entry) -> bool:
         with writing(self.root, "the cache"):
             if not entry.remove():
                 return False
         for folder in self.root.glob(f"kernels/{entry.folder.name}-*"):
             shutil.rmtree(folder, ignore_errors=True)
-        if about is None:
-            self.forget_wheels()
-        elif unused := set(about.wheels).difference(spare, *(other.wheels for other in self.abouts())):
-            self.forget_wheels(*{key.rsplit("-", 2)[0] for key in unused})
         return True
 
-    def forget_wheels(self, *packages: str) -> None:
-        """By default all. uv drops every release of a package; environments keep their links."""
-        Uv(Indexes(), self.root / "uv", offline=False).run(["cache", "clean", *packages])
+    def drop_unused_wheels(self, wanted: Collection[str] = (), *, wait: bool = True) -> None:
+        self.wheels.keep_only({key for about in self.abouts() for key in about.wheels}, wanted, wait=wait)
 
     def clear(self) -> None:
         """All that is not in use."""

@@ -11,10 +11,10 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
-from repro.environments.files import walk
+from repro.disk import walk
 
 _ABOUT = "about.json"
-_MANIFEST = "manifest.json"
+_MANIFEST = "files.json"
 
 
 class About(Struct, kw_only=True):

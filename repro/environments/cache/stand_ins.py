@@ -11,6 +11,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Collection, Mapping
+from itertools import combinations
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from packaging.requirements import Requirement
 from remotezip import RemoteZip, RemoteZipError
 from urllib3.exceptions import HTTPError
 
+from repro.environments.cache.cache import Cache
 from repro.environments.indexes.catalog import TIMEOUT, open_session
 from repro.environments.indexes.settings import Indexes
 from repro.environments.resolve.lock import Lock, Requirements, Wheel
@@ -39,20 +41,18 @@ class StandIns:
         self._watches: dict[int, str] = {}
         self._packages: set[str] = set()
 
-    def lean(self, lock: Lock, requirements: Requirements, uncached: Collection[Wheel]) -> Lock:
-        """A wrong guess costs one run, never a verdict."""
-        needed = {
-            *self._needed,
-            *requirements.named,
-            *(Requirement(text).name for text in requirements.needed),
-        }
-        wheels = (
-            replace(wheel, stand_in=True, size=0)
-            if _is_rarely_opened(wheel) and wheel.name not in needed and wheel in uncached
-            else wheel
-            for wheel in lock.wheels
-        )
-        return replace(lock, wheels=tuple(wheels))
+    def lean(self, lock: Lock, requirements: Requirements, cache: Cache) -> Lock:
+        """One that is built already, or else the quickest to build. A wrong guess costs one run."""
+
+        def without(hollow: Collection[Wheel]) -> Lock:
+            wheels = (replace(w, stand_in=True, size=0) if w in hollow else w for w in lock.wheels)
+            return replace(lock, wheels=tuple(wheels))
+
+        needed = self._needed.union(requirements.named, (Requirement(t).name for t in requirements.needed))
+        idle = [wheel for wheel in lock.wheels if _is_rarely_opened(wheel) and wheel.name not in needed]
+        usable = (without(some) for count in range(len(idle) + 1) for some in combinations(idle, count))
+        built = next((each for each in usable if cache.entry(each.key).about()), None)
+        return built or without([wheel for wheel in idle if not cache.wheels.has(wheel.key)])
 
     def watch(self, files: Mapping[str, str]) -> None:
         """Takes each hollow file's package. -1 stands for a watch that was refused, and for lost events."""

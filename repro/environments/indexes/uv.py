@@ -42,12 +42,14 @@ class Uv:
         self.offline = offline
         self._cache = cache
 
-    def run(self, args: Sequence[str | Path], *, text: str = "") -> subprocess.CompletedProcess[str]:
+    def run(
+        self, args: Sequence[str | Path], *, text: str = "", **more: str
+    ) -> subprocess.CompletedProcess[str]:
         variables = {name: value for name, value in os.environ.items() if not _IGNORED.fullmatch(name)}
         command = [find_uv_bin(), *args, "--color=never", "--no-progress", "--cache-dir", self._cache]
         command += ["--offline"] * self.offline
         command += ["--no-index"] * (self.indexes.no_index and args[0] == "pip")
-        env = variables | self.indexes.uv_variables()
+        env = variables | self.indexes.uv_variables() | more
         done = subprocess.run(
             command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=env
         )

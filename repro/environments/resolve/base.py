@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from repro.digest import digest
-from repro.environments.files import walk
+from repro.disk import walk
 from repro.environments.resolve.lock import Base
 from repro.machine.interpreters import Interpreter
 

@@ -1,8 +1,8 @@
 """What a script imports from outside the standard library and its own folder."""
 
 import ast
+import re
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from repro.environments.names import WELL_KNOWN_IMPORTS
 from repro.model import Workload
-from repro.model.header import read_source
+from repro.model.header import read_source, statements
 
 MOST_FILES = 2000
 _CATCHES_IMPORT = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
@@ -62,21 +62,11 @@ def _own_files(name: str, folders: list[Path]) -> list[Path]:
 
 def _imports(source: str) -> Iterator[tuple[str, bool, bool]]:
     """Each top-level name, whether it is imported unconditionally, and whether a failure is caught."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
+    pending: list[tuple[ast.AST, bool, bool]] = [(node, True, False) for node in statements(source)]
+    if not pending:
         # The target's Python may be newer than ours: read the import lines one by one.
-        lines = [
-            line.strip() for line in source.splitlines() if line.lstrip().startswith(("import ", "from "))
-        ]
-        if lines != [source]:
-            yield from (
-                (name, False, False) for line in lines for name, _, _ in _imports(line.replace("(", "_"))
-            )
-        return
-    pending: list[tuple[ast.AST, bool, bool]] = [(node, True, False) for node in tree.body]
+        lines = re.findall(r"^[ \t]*((?:import|from) .*)", source.replace("(", "_"), re.MULTILINE)
+        pending = [(node, False, False) for line in lines for node in statements(line)]
     while pending:
         node, top, guarded = pending.pop()
         if isinstance(node, ast.Import):

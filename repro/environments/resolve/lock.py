@@ -1,7 +1,5 @@
 """What is asked for, and the exact environment that answers it."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from repro.digest import digest
@@ -32,8 +30,9 @@ class Wheel(Struct, frozen=True, kw_only=True):
     version: str
     key: str
     """`name-version-digest`. Another file under the same version has another digest."""
-    entry: dict[str, Any]
-    """Its table in a pylock.toml."""
+    requirement: str
+    """The line that makes uv install it."""
+    is_folder: bool = False
     url: str = ""
     size: int = 0
     """Of the download; 0 where the index does not say."""

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 
 from repro.digest import digest
-from repro.disk import writing
-from repro.environments.files import walk
+from repro.disk import walk, writing
 from repro.environments.indexes.catalog import local_path
 from repro.environments.indexes.uv import Uv
 from repro.environments.names import FAMILY, PYTHON
@@ -77,43 +75,30 @@ def _locate(uv: Uv, python: Python, pins: list[str]) -> tuple[Wheel, ...]:
 
 
 def _wheel(entry: dict[str, Any], python: Python, lock_folder: Path) -> Wheel:
-    others = [entry[kind] for kind in _NOT_WHEELS if kind in entry]
-    files: list[dict[str, Any]] = entry.get("wheels", []) + others
-    for file in files:
-        file.pop("upload-time", None)
-        if "path" in file:
-            file["path"] = os.path.abspath(lock_folder / file["path"])
-    choices = entry.get("wheels") or files
-    version = entry.get("version", "0")
-    return Wheel(
-        name=entry["name"],
-        version=version,
-        key=f"{entry['name']}-{version}-{digest(python.site, [_identity(file) for file in choices])}",
-        entry=entry,
-        url=choices[0].get("url", "") if len(choices) == 1 else "",
-        size=choices[0].get("size", 0),
-    )
-
-
-def requirement_line(wheel: Wheel) -> str:
     """uv reuses what it has fetched only for a pin, and notices a rebuilt local file only by its address."""
-    files = wheel.entry.get("wheels") or [wheel.entry[kind] for kind in _NOT_WHEELS if kind in wheel.entry]
-    address = Path(files[0]["path"]).as_uri() if "path" in files[0] else files[0]["url"]
-    inside = f"#subdirectory={files[0]['subdirectory']}" if "subdirectory" in files[0] else ""
-    if "vcs" in wheel.entry:
-        return f"{wheel.name} @ git+{address}@{files[0]['commit-id']}{inside}"
-    if "archive" in wheel.entry or local_path(address):
-        return f"{wheel.name} @ {address}{inside}"
-    hashes = (f" --hash={kind}:{value}" for file in files for kind, value in file.get("hashes", {}).items())
-    return f"{wheel.name}==={wheel.version}{''.join(hashes)}"
-
-
-def _identity(file: dict[str, Any]) -> object:
-    """A wheel rebuilt under its old name must not be taken for the old one."""
-    place = file.get("path") or file["url"]
-    local = Path(place) if "path" in file else local_path(place)
-    if local and local.is_dir():
-        return place, sorted((path, stat.st_mtime_ns) for path, stat in walk(local))
-    if file.get("hashes"):
-        return unquote(place.partition("?")[0]).rpartition("/")[2], file["hashes"]
-    return place, file.get("commit-id"), local and (local.stat().st_size, local.stat().st_mtime_ns)
+    files = entry.get("wheels") or [entry[kind] for kind in _NOT_WHEELS if kind in entry]
+    name, version, file = entry["name"], entry.get("version", "0"), files[0]
+    address = Path(os.path.abspath(lock_folder / file["path"])).as_uri() if "path" in file else file["url"]
+    hashes = [f"--hash={kind}:{value}" for each in files for kind, value in each.get("hashes", {}).items()]
+    inside, local = (
+        f"#subdirectory={file['subdirectory']}" if "subdirectory" in file else "",
+        local_path(address),
+    )
+    if "vcs" in entry:
+        line = f"{name} @ git+{address}@{file['commit-id']}{inside}"
+    elif "archive" in entry or local:
+        line = f"{name} @ {address}{inside}"
+    else:
+        line = " ".join([f"{name}==={version}", *hashes])
+    # A wheel rebuilt under its old name must not be taken for the old one.
+    stats = (dict(walk(local)) or {"": local.stat()}) if local and "vcs" not in entry else {}
+    state = sorted((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items())
+    return Wheel(
+        name=name,
+        version=version,
+        key=f"{name}-{version}-{digest(python.site, hashes or [address, line, state])}",
+        requirement=line,
+        is_folder="directory" in entry,
+        url=address if len(files) == 1 else "",
+        size=file.get("size", 0),
+    )

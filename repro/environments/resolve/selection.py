@@ -79,7 +79,8 @@ class Selection:
         if ipex is None:
             version = torch.version if torch else self._kept.get(TORCH)
             if version is None:
-                ipex = self._pin(self._preferred(IPEX, self._candidates(IPEX)))
+                kept = [r for r in self._allowed(IPEX) if r.version == self._asked.keep.get(IPEX)]
+                ipex = self._pin(kept or pairing.matching(self._spec(IPEX), self._catalog.releases(IPEX)))
             else:
                 self._follow(IPEX, TORCH, version, pairing.ipex_for_torch(version, self._allowed(IPEX)))
                 return
@@ -130,12 +131,6 @@ class Selection:
     def _allowed(self, name: str) -> list[Release]:
         specifier = self._spec(name).specifier
         return [r for r in self._catalog.releases(name) if specifier.contains(r.version, prereleases=True)]
-
-    def _candidates(self, name: str) -> list[Release]:
-        return pairing.matching(self._spec(name), self._catalog.releases(name))
-
-    def _preferred(self, name: str, releases: list[Release]) -> list[Release]:
-        return [r for r in self._allowed(name) if r.version == self._asked.keep.get(name)] or releases
 
     def _builds(self, name: str, version: str) -> list[Release]:
         return [r for r in self._allowed(name) if r.parsed.public == Version(version).public]

@@ -9,7 +9,7 @@ from packaging.version import Version
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
-from repro.errors import Unavailable
+from repro.errors import Unavailable, check_range
 from repro.model import Case, Result
 from repro.workflows.belief import Standing
 from repro.workflows.bisect.axis import Point
@@ -72,6 +72,8 @@ def bisect(
     def between(at_good: Result, at_bad: Result) -> Failure | None:
         return BySignature([at_bad], by_outcome, good_run=at_good) if at_bad.outcome.failed else None
 
+    check_range(0.5, 0.9999, confidence=confidence)
+    check_range(1, runs=runs, repeat=repeat)
     with walk("bisect", workload, good, bad, **options) as (axis, prober):
         points, patience = axis.points, Patience(confidence, runs, repeat)
         answer = Bisection(axis.subject, points, prober.folder if prober else None)

@@ -10,7 +10,7 @@ from repro.model import Outcome, Result
 from repro.session import Session
 from repro.workflows.bisect.axis import Axis, Point
 from repro.workflows.bisect.resume import WENT_DOWN, Earlier
-from repro.workflows.limits import derived_limits, first_limits
+from repro.workflows.sampling import derived_limits, first_limits
 
 MOST_LOST_RUNS = 3
 

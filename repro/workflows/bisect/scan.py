@@ -6,7 +6,7 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
-from repro.errors import ReproError
+from repro.errors import ReproError, check_range
 from repro.model import Outcome
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.walk import AxisOptions, walk
@@ -29,6 +29,7 @@ def scan(
     **options: Unpack[AxisOptions],
 ) -> Scan:
     """Runs the case on every release in a range, or on every value."""
+    check_range(1, repeat=repeat)
     if range_ and (from_ or to):
         raise ReproError("give either --range, or --from and --to")
     with walk("scan", workload, from_, to, range_, **options) as (axis, prober):

@@ -34,16 +34,12 @@ def walk(
     first: Places,
     last: Places,
     span: str | None = None,
-    *,
-    values: Places = (),
-    values_from: Place | None = None,
-    nightlies: bool = False,
-    no_shortcuts: bool = False,
-    restart: bool = False,
-    fetch_only: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[AxisOptions],
 ) -> Iterator[tuple[Axis, Prober | None]]:
     """With `fetch_only`, every point is readied for a later run without a network, and there is no prober."""
+    values, values_from = listed(options.pop("values", ())), options.pop("values_from", None)
+    nightlies, restart = options.pop("nightlies", False), options.pop("restart", False)
+    no_shortcuts, fetch_only = options.pop("no_shortcuts", False), options.pop("fetch_only", False)
     session, case = start_search(workload, options)
     first, last, scanning = listed(first), listed(last), kind == "scan"
     if fetch_only:
@@ -51,7 +47,9 @@ def walk(
     with session:
         axis: Axis
         if values or values_from:
-            axis = Values(session, case, read_values(listed(values), values_from, first, last))
+            axis = Values(session, case, read_values(values, values_from, first, last))
+            if fetch_only:
+                session.fetch([])
         else:
             provisioner, lean = session.provisioner(session.choice), not (no_shortcuts or fetch_only)
             if span or (scanning and first and not last):

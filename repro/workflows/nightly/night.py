@@ -6,12 +6,14 @@ from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from repro.disk import Place, Places
+from repro.errors import check_range
 from repro.machine.checks import all_checks, environment_to_ask
 from repro.store.baseline import baseline_for
 from repro.store.journal import Journal, describe_run
 from repro.store.records import NightlyPlan
 from repro.store.runs import Run, read_run
 from repro.store.snapshot import snapshot_of
+from repro.workflows.discovery import skipped_though_required
 from repro.workflows.nightly.comparison import Comparison, compare
 from repro.workflows.nightly.schedule import (
     last_night,
@@ -21,7 +23,8 @@ from repro.workflows.nightly.schedule import (
     worth_retrying,
 )
 from repro.workflows.options import RunOptions, start_runs
-from repro.workflows.required import skipped_though_required
+
+RETRIES = 2
 
 
 class NightOptions(RunOptions, total=False):
@@ -31,16 +34,11 @@ class NightOptions(RunOptions, total=False):
     restart: bool
 
 
-def run_night(
-    workloads: Places | None = None,
-    *,
-    baseline: Place | None = None,
-    retries: int = 2,
-    if_changed: bool = False,
-    restart: bool = False,
-    **options: Unpack[RunOptions],
-) -> Comparison:
+def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) -> Comparison:
     """It has no `run` when `if_changed` found no earlier night, and everything as in the baseline."""
+    baseline, retries = options.pop("baseline", None), options.pop("retries", RETRIES)
+    if_changed, restart = options.pop("if_changed", False), options.pop("restart", False)
+    check_range(0, retries=retries)
     session, cases, required = start_runs(workloads, options)
     repeat, fork, say = options.get("repeat", 1), bool(options.get("fork")), session.observer.step
     info, named = describe_run(options.get("machine")), Path(baseline) if baseline else None

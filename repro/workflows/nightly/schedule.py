@@ -1,13 +1,11 @@
 """What a nightly run has to do, given the nights before it."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
-from repro.disk import encode, reading
+from repro.digest import digest
+from repro.disk import reading
 from repro.machine.visibility import MASKS
 from repro.model import SIGNATURE_RULES, Case, Environment, Fingerprint, Identity, Outcome, Result, by_case
 from repro.store.facts import facts_of
@@ -15,8 +13,8 @@ from repro.store.harm import lasting_harm
 from repro.store.records import FORMAT_VERSION, RunInfo
 from repro.store.runs import Run, read_run, readable_runs
 from repro.store.snapshot import Snapshot, tally
+from repro.workflows.discovery import is_required
 from repro.workflows.nightly.comparison import Kind, classify
-from repro.workflows.required import is_required
 
 _UNSETTLED = (Kind.NEW_FAILURE, Kind.DIFFERENT_FAILURE, Kind.FIXED, Kind.FLAKY)
 
@@ -29,15 +27,15 @@ def plan_digest(
     sizes = sorted(file.size for file in machine.driver_files)
     # Where a script is installed, and which of a node's GPUs it is given, are no change.
     masks = dict.fromkeys(MASKS.values())
-    specs = [msgspec.json.decode(encode(case.with_env(masks))) for case in cases]
-    for spec in specs:
-        spec["workload"].pop("path", None)
-    described = (FORMAT_VERSION, SIGNATURE_RULES, facts_of(machine, environments, {}), sizes, specs, options)
-    digest = hashlib.sha256(msgspec.json.encode(msgspec.json.decode(encode(described)), order="sorted"))
-    for file in _sources(cases):
-        with reading(file):
-            digest.update(hashlib.sha256(file.read_bytes()).digest())
-    return digest.hexdigest()[:16]
+    specs = [case.with_env(masks) for case in cases]
+    specs = [case.with_workload(path="") if case.workload.script else case for case in specs]
+    facts, sources = facts_of(machine, environments, {}), [*map(_content, _sources(cases))]
+    return digest(FORMAT_VERSION, SIGNATURE_RULES, facts, sizes, specs, options, sources)
+
+
+def _content(file: Path) -> str:
+    with reading(file):
+        return digest(file.read_bytes())
 
 
 def _sources(cases: Sequence[Case]) -> Iterator[Path]:
@@ -52,11 +50,11 @@ def _sources(cases: Sequence[Case]) -> Iterator[Path]:
         yield from (file for file in beside if os.path.isfile(file) and os.access(file, os.R_OK))
 
 
-def last_night(results: Path, tonight: RunInfo, digest: str) -> Run | None:
+def last_night(results: Path, tonight: RunInfo, plan: str) -> Run | None:
     """Of this suite. A host name that has never been seen is taken for the last container's successor."""
     identity, nearest = tonight.identity, None
     for folder, info in readable_runs(results):
-        ours = info.plan and (info.suite == tonight.suite or info.plan.digest == digest)
+        ours = info.plan and (info.suite == tonight.suite or info.plan.digest == plan)
         if ours and info.identity.name == identity.name:
             if identity.name or info.identity.host == identity.host:
                 return read_run(folder)
@@ -64,9 +62,9 @@ def last_night(results: Path, tonight: RunInfo, digest: str) -> Run | None:
     return read_run(nearest) if nearest else None
 
 
-def vouches_for(baseline: Snapshot, digest: str, cases: Sequence[Case], required: Sequence[str]) -> bool:
+def vouches_for(baseline: Snapshot, plan: str, cases: Sequence[Case], required: Sequence[str]) -> bool:
     """Whether tonight would only repeat the baseline's run, and that run would be green."""
-    return baseline.digest == digest and all(
+    return baseline.digest == plan and all(
         case.name in baseline.cases and (baseline.cases[case.name].runs or not is_required(case, required))
         for case in cases
     )

@@ -9,9 +9,8 @@ import msgspec
 
 from repro.model import Limits, Result
 from repro.workflows.failure import Failure
-from repro.workflows.limits import derived_limits
 from repro.workflows.reduce.sandbox import Sandbox
-from repro.workflows.sampling import Sample
+from repro.workflows.sampling import Sample, derived_limits
 
 SHORTEST_STALL, SHORTEST_TIMEOUT = 3.0, 5.0
 """For a candidate. Too short a limit only loses an edit, and an endless loop is a common candidate."""

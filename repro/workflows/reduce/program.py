@@ -163,12 +163,6 @@ class _Index(cst.CSTVisitor):
         if not isinstance(original_node, _PUNCTUATION):
             self.spans[original_node] = (self._open.pop(), len(self.nodes))
 
-    def on_visit_attribute(self, node: cst.CSTNode, attribute: str) -> None:
-        pass
-
-    def on_leave_attribute(self, original_node: cst.CSTNode, attribute: str) -> None:
-        pass
-
 
 class _Rewriter(cst.CSTTransformer):
     """Copies only the nodes between the root and a change; the rest is shared with the old tree."""

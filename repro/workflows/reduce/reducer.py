@@ -11,7 +11,6 @@ from repro.errors import NothingToStudy, ReproError
 from repro.model import Case, Outcome, Result
 from repro.workflows.belief import passes_needed
 from repro.workflows.failure import BySignature
-from repro.workflows.limits import hit_limit
 from repro.workflows.reduce.best_so_far import BestSoFar
 from repro.workflows.reduce.check import Check
 from repro.workflows.reduce.edit import Hints
@@ -19,7 +18,7 @@ from repro.workflows.reduce.instrumentation import note_failure
 from repro.workflows.reduce.program import Program
 from repro.workflows.reduce.sandbox import Sandbox, real_paths
 from repro.workflows.reduce.search import Search
-from repro.workflows.sampling import measure
+from repro.workflows.sampling import hit_limit, measure
 
 CONFIRMATIONS = 3
 LOST_BY_LUCK = 0.12

@@ -9,7 +9,7 @@ import libcst as cst
 from typing_extensions import Unpack
 
 from repro.disk import Place
-from repro.errors import NothingToStudy, ReproError
+from repro.errors import NothingToStudy, ReproError, check_range
 from repro.model import Findings, Outcome
 from repro.model.header import read_source
 from repro.session import Session
@@ -38,6 +38,8 @@ def reduce(
     **options: Unpack[Options],
 ) -> Reduction:
     """Shrinks a failing script and keeps its failure. Raises NothingToStudy if it does not fail."""
+    check_range(1, runs=runs, jobs=jobs)
+    check_range(0, budget=budget)
     session, case = start_search(workload, options)
     script, cwd = real_paths(case)
     path = destination(case.workload.script or script, Path(output) if output else None)

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from repro.disk import Place, Places
 from repro.environments.choice import listed
-from repro.errors import ReproError
+from repro.errors import ReproError, check_range
 from repro.machine.cpu import read_cpu
 from repro.model import Case, Findings, Outcome, Result, Workaround
 from repro.session import Session
@@ -67,6 +67,7 @@ def sweep(
     **options: Unpack[Options],
 ) -> Sweep:
     """Reruns a failing case with one setting changed at a time. Raises NothingToStudy if it does not fail."""
+    check_range(1, runs=runs)
     session, case = start_search(workload, options)
     known, say = read_settings([*map(Path, listed(settings))]), session.observer.step
     with session:

@@ -1,0 +1,29 @@
+"""The Python API."""
+
+from .api import nightly as nightly
+from .api import report as report
+from .errors import NothingToStudy as NothingToStudy
+from .errors import ReproError as ReproError
+from .model.case import Case as Case
+from .model.outcome import Outcome as Outcome
+from .model.result import Result as Result
+from .observer import Observer as Observer
+from .store.runs import Run as Run
+from .workflows.bisect.bisection import Bisection as Bisection
+from .workflows.bisect.bisection import bisect as bisect
+from .workflows.bisect.scan import Scan as Scan
+from .workflows.bisect.scan import scan as scan
+from .workflows.doctor import doctor as doctor
+from .workflows.nightly.comparison import Comparison as Comparison
+from .workflows.nightly.stored import accept as accept
+from .workflows.nightly.stored import compare as compare
+from .workflows.nightly.stored import load as load
+from .workflows.prune import prune as prune
+from .workflows.reduce.best_so_far import Reduction as Reduction
+from .workflows.reduce.reduction import reduce as reduce
+from .workflows.run import Batch as Batch
+from .workflows.run import fetch as fetch
+from .workflows.run import run as run
+from .workflows.run import run_all as run_all
+from .workflows.sweep.sweep import Sweep as Sweep
+from .workflows.sweep.sweep import sweep as sweep
