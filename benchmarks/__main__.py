@@ -8,12 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import outcomes, scripts, suites
-from benchmarks.bench import AS_FOR_USERS, Bench
+from benchmarks.bench import AS_FOR_USERS, CHECKOUT, Bench
 
 
-def _program(name: str) -> Callable[[Bench], None]:
+def _program(name: str, *args: str) -> Callable[[Bench], None]:
     def run(bench: Bench) -> None:
-        subprocess.run([sys.executable, Path(__file__).with_name(name)], env=AS_FOR_USERS, check=True)
+        command = [sys.executable, "-m", f"benchmarks.{name}", *args]
+        subprocess.run(command, env=AS_FOR_USERS, cwd=CHECKOUT, check=True)
 
     return run
 
@@ -28,9 +29,10 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "faulty": suites.faulty,
     "unrelated": suites.unrelated,
     "outcomes": outcomes.outcomes,
-    "history": _program("history.py"),
-    "reduce": _program("reduce_scripts.py"),
-    "bisect": _program("bisect_releases.py"),
+    "history": _program("history"),
+    "reduce": _program("reduce_scripts"),
+    "bisect": _program("bisect_releases"),
+    "bisect-slow": _program("bisect_releases", "--rate=25"),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

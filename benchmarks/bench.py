@@ -44,15 +44,8 @@ class Bench:
         if not home.exists():
             uv = [find_uv_bin(), "--quiet"]
             subprocess.run([*uv, "venv", "--python", self.python, home], check=True)
-            install = [
-                "pip",
-                "install",
-                "--python",
-                str(home),
-                "--compile-bytecode",
-                "--refresh-package=repro",
-            ]
-            subprocess.run([*uv, *install, PYTEST, *PLUGINS[tool]], check=True)
+            install = ["pip", "install", "--compile-bytecode", "--refresh-package=repro"]
+            subprocess.run([*uv, *install, "--python", home, PYTEST, *PLUGINS[tool]], check=True)
             # Only the libraries: that environment's own pytest plugins must stay out.
             site = next(home.glob("lib/*/site-packages"))
             for entry in Path(self._torch_site).iterdir():

@@ -1,9 +1,10 @@
 """Times `repro bisect` beside a plain loop of `uv venv`, `uv pip install` and a run, both from a cold cache.
 
-    python benchmarks/bisect_releases.py [FIRST.py OTHER.py...] --good 2.1.2 --bad 2.6.0 --folder /scratch
+    python -m benchmarks.bisect_releases [FIRST.py OTHER.py...] --good 2.1.2 --bad 2.6.0 --rate 25
 
 Each script must pass on the good release and fail on the bad one. The first is bisected from a cold cache,
-and the others in turn with the cache as it then is. About 33 GB are used, and freed at the end.
+and the others in turn with the cache as it then is. Then all that is done again with `--no-shortcuts`.
+About 21 GB are used, and freed at the end.
 """
 
 import argparse
@@ -17,13 +18,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 from uv import find_uv_bin
 
+from benchmarks.mirror import mirror
 from repro.environments.indexes.catalog import Catalog
 from repro.environments.indexes.settings import Indexes
 
@@ -94,8 +96,8 @@ def plain_loop(script: Path, versions: list[str], folder: Path) -> tuple[str, st
     return versions[good], versions[bad]
 
 
-def harness(script: Path, good: str, bad: str, folder: Path) -> tuple[str, str]:
-    command: list[str | Path] = [sys.executable, "-m", "repro", "bisect", script, "--json"]
+def harness(script: Path, good: str, bad: str, folder: Path, *more: str) -> tuple[str, str]:
+    command: list[str | Path] = [sys.executable, "-m", "repro", "bisect", script, "--json", *more]
     command += ["--good", good, "--bad", bad, "--cache-dir", folder, "--results", folder / "results"]
     answer = json.loads(subprocess.run(command, env=VARIABLES, stdout=subprocess.PIPE, check=True).stdout)
     return answer["good"]["torch"], answer["bad"]["torch"]
@@ -107,25 +109,35 @@ def main() -> None:
     parser.add_argument("--good", default="2.1.2")
     parser.add_argument("--bad", default="2.6.0")
     parser.add_argument("--folder", type=Path, help="where to put the caches")
+    parser.add_argument("--rate", type=float, help="go through a mirror that is held to so many MB/s")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        folder = Path(name)
-        ours: list[tuple[tuple[str, str], Cost]] = []
-        for script in options.scripts:
-            with measured(folder) as cost:
-                pair = harness(script, options.good, options.bad, folder)
-            print(f"repro bisect {script.name}, {'warm' if ours else 'cold'}: {pair}; {cost}", flush=True)
-            ours.append((pair, cost))
+    answers = set()
+    with ExitStack() as stack:
+        if options.rate:
+            VARIABLES["UV_DEFAULT_INDEX"] = stack.enter_context(mirror(options.rate))
+        for more in ([], ["--no-shortcuts"]):
+            with tempfile.TemporaryDirectory(dir=options.folder) as name:
+                for number, script in enumerate(options.scripts):
+                    with measured(Path(name)) as cost:
+                        pair = harness(script, options.good, options.bad, Path(name), *more)
+                    print(
+                        "repro bisect",
+                        script.name,
+                        *more,
+                        "warm:" if number else "cold:",
+                        pair,
+                        cost,
+                        flush=True,
+                    )
+                    answers |= set() if number else {pair}
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.folder)))
         releases = Catalog(Indexes(), folder, offline=False).releases("torch")
         versions = [r.version for r in releases if Version(options.good) <= r.parsed <= Version(options.bad)]
-        with measured(folder) as plain:
-            expected = plain_loop(options.scripts[0], versions, folder / "plain")
-        print(f"plain loop, cold: {expected}; {plain}")
-        print(
-            "times as fast:", ", ".join(f"{plain.seconds / cost.seconds:.2f}" for _, cost in ours), flush=True
-        )
-    if ours[0][0] != expected:
+        with measured(folder) as cost:
+            pair = plain_loop(options.scripts[0], versions, folder)
+        print("plain loop, cold:", pair, cost, flush=True)
+    if answers != {pair}:
         raise SystemExit("the answers differ")
 
 
