@@ -17,15 +17,8 @@ from repro.workflows.bisect.search import Patience
 @click.command(cls=WorkloadCommand)
 @option("--good", "A release without the failure, such as torch==2.1.2.", "SPEC", multiple=True)
 @option("--bad", "A release with it, older or newer.", "SPEC", multiple=True)
-@option(
-    "--confidence",
-    "How sure to be that no pass was luck.",
-    "P",
-    type=click.FloatRange(0.5, 0.9999),
-    default=Patience.confidence,
-    show_default=True,
-)
-@number("--runs", "Runs to allow the bad end for showing its failure.", 1000, default=Patience.first_runs)
+@option("--confidence", "How sure to be that no pass was luck.", "P", default=Patience.confidence)
+@number("--runs", "Runs to allow the bad end for showing its failure.", default=Patience.first_runs)
 @option("--by-outcome", "Count any crash by the bad end's signal as its failure.")
 @axis_options
 def bisect(as_json: bool, **options: Any) -> int:

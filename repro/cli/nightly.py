@@ -31,7 +31,7 @@ class NightConsole(RunConsole):
 @click.command(cls=OneEnvironmentCommand)
 @run_options
 @baseline_option
-@number("--retries", "More runs of a changed case, for its rate.", 1000, default=RETRIES, least=0)
+@number("--retries", "More runs of a changed case, for its rate.", default=RETRIES)
 @option("--if-changed", "Run only if the machine or the cases have changed.")
 @option("--restart", "Start anew instead of resuming an unfinished run.")
 @option("--reports", "Where the reports go. Default: the run's folder.", type=click.Path(file_okay=False))

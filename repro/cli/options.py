@@ -39,12 +39,12 @@ def option(names: str, says: str, metavar: str | None = None, **more: Any) -> De
     """Without a metavar or a type it is a flag. A name that is one of Python's words gains an underscore."""
     keyword = names.split()[-1].partition("/")[0].strip("-").replace("-", "_")
     keyword = {"json": "as_json"}.get(keyword, keyword + "_" * (keyword in ("with", "from", "range", "all")))
-    more |= {"metavar": metavar} if metavar or "type" in more else {"is_flag": True}
+    more |= {"metavar": metavar, "show_default": True} if metavar or "type" in more else {"is_flag": True}
     return click.option(*names.split(), keyword, help=says, **more)
 
 
-def number(names: str, says: str, most: int | None, default: int | None = None, least: int = 1) -> Decorator:
-    return option(names, says, "N", type=click.IntRange(least, most), default=default, show_default=True)
+def number(names: str, says: str, default: int | None = None) -> Decorator:
+    return option(names, says, "N", type=int, default=default)
 
 
 def _variables(_context: object, _option: object, texts: tuple[str, ...]) -> dict[str, str]:
@@ -62,7 +62,7 @@ machine_option = option(
 )
 baseline_option = option("--baseline", "A baseline file to use in place of this machine's own.", type=FILE)
 command_option = option("--command", "A shell command line in place of a script.", "LINE")
-runs_option = number("--runs", "Runs to allow a rare failure.", None)
+runs_option = number("--runs", "Runs to allow a rare failure.")
 environment_options = together(
     *(option(f"--{o.name}", o.help, o.metavar, multiple=o.repeats) for o in OPTIONS)
 )
@@ -76,7 +76,7 @@ _common = together(
 run_options = together(
     click.argument("workloads", nargs=-1, metavar="[SCRIPT | FOLDER]..."),
     command_option,
-    number("--repeat", "Run each N times.", 1_000_000, default=1),
+    number("--repeat", "Run each N times.", default=1),
     option("--fork/--fresh", "Fork after the imports, or start each case anew.", default=None),
     option("--full-size", "Run every variant at its reported size."),
     option("--require", "Fail if this device, mark or case skips.", "WORD", multiple=True),
@@ -93,7 +93,7 @@ axis_options = together(
     option("--values-from", "A file of values, one a line.", type=FILE),
     option("--env", "Set a variable for the case.", "NAME=VALUE", multiple=True, callback=_variables),
     option("--nightlies", "Also try the .dev and other pre-releases between the ends."),
-    number("--repeat", "Runs before a release is said to pass.", 1000, default=1),
+    number("--repeat", "Runs before a release is said to pass.", default=1),
     option("--no-shortcuts", "Fetch every wheel whole."),
     option("--restart", "Forget the runs of an interrupted search."),
     search_options,

@@ -17,9 +17,9 @@ from repro.workflows.reduce.reduction import BUDGET
 @click.command(cls=OneEnvironmentCommand)
 @click.argument("workload", metavar="SCRIPT")
 @option("-o --output", "Where the smaller script goes. Default: NAME_reduced.py, beside it.", type=FILE)
-@option("--budget", "When to stop searching.", type=Duration(), default=BUDGET, show_default=True)
+@option("--budget", "When to stop searching.", type=Duration(), default=BUDGET)
 @option("--fork/--fresh", "Run candidates from a fork server (default), or each fresh.", default=True)
-@number("-j --jobs", "Candidates at a time. Default: 2; on a GPU, 1.", 64)
+@number("-j --jobs", "Candidates at a time. Default: 2; on a GPU, 1.")
 @option("--unconfined", "Go on without asking where writes cannot be confined.")
 @runs_option
 @search_options

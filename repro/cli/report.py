@@ -15,7 +15,7 @@ from repro.store.journal import results_folder
 @click.command()
 @click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
 @option("--by", "The grid's columns.", type=click.Choice(["runs", "machines"]), default="runs")
-@number("--last", "Only the newest N runs of each machine.", None)
+@number("--last", "Only the newest N runs of each machine.")
 @option("--markdown", "Print one run against its baseline, for a CI summary.")
 @option("--upstream", "Print a bug report for one failure.")
 @option("--run", "The run to report. Default: all in the grid, else the last.", "RUN")

@@ -43,8 +43,8 @@ def show(names: tuple[str, ...], all_: bool, output: bool, as_json: bool, **opti
 
 
 @click.command()
-@number("--keep", "Keep this many of the newest runs of each machine and kind.", None, least=0)
-@number("--older-than", "Keep every run of the last N days.", 36500, least=0)
+@number("--keep", "Keep this many of the newest runs of each machine and kind.")
+@number("--older-than", "Keep every run of the last N days.")
 @option("--dry-run", "List the runs and delete nothing.")
 @results_option
 def prune(**options: Any) -> int:

@@ -36,7 +36,7 @@ class Provisioner:
         self.cache = Cache(cache_folder(choice.cache_dir))
         self._specs = parse_specs(choice.with_)
         self._report = read_reported(choice.with_report) if choice.with_report else Reported()
-        self._notify_once = cache(notify)
+        self._notify, self._notify_once = notify, cache(notify)
         self._built: dict[str, Built] = {}
         self._locks: dict[str, Lock] = {}
         self._checked: set[tuple[object, str]] = set()
@@ -63,7 +63,7 @@ class Provisioner:
             if missing and not (self.choice.offline or self.cache.entry(lock.key).about()):
                 size = sum(wheel.size for wheel in missing)
                 amount = f" ({format_size(size)})" if size >= 1e6 else ""
-                self._notify_once(f"fetching {len(missing)} of {len(lock.wheels)} packages{amount}")
+                self._notify(f"fetching {len(missing)} of {len(lock.wheels)} packages{amount}")
             self._built[lock.key] = self._builder.build(lock)
             self._notify_once(f"environment {lock.key}: {headline(lock.versions, requirements.named)}")
         return self._built[lock.key]

@@ -70,30 +70,28 @@ def passes_needed(rate: Rate, risk: float, *, wary: bool = False) -> int:
     return next(clean for clean in count(1) if chance_of_luck(rate, clean, wary=wary) <= risk)
 
 
-def _posterior(tallies: Sequence[Counts], bad: int, weights: Sequence[float]) -> list[float]:
+def _posterior(tallies: Sequence[Counts], bad: int) -> list[float]:
     """For each point up to `bad`, the chance that the failure starts there."""
     failures = sum(tally.failures for tally in tallies)
     passes = list(accumulate(0 if tally.untestable else tally.passes for tally in reversed(tallies)))[::-1]
     logs = [_log_chance(failures, passes[start]) for start in range(bad + 1)]
-    chances = [weight * math.exp(log - logs[bad]) for weight, log in zip(weights, logs, strict=False)]
+    chances = [math.exp(log - logs[bad]) for log in logs]
     total = sum(chances)
     return [chance / total for chance in chances]
 
 
 def assess(tallies: Sequence[Counts]) -> Standing:
-    """Needs one failure. Every start counts as equally likely here: a hunch may steer, but proves nothing."""
+    """Needs one failure."""
     bad = next(index for index, tally in enumerate(tallies) if tally.failures)
     good = next((index for index in reversed(range(bad)) if not tallies[index].untestable), None)
-    confidence = 0.0 if good is None else sum(_posterior(tallies, bad, [1.0] * (bad + 1))[good + 1 :])
+    confidence = 0.0 if good is None else sum(_posterior(tallies, bad)[good + 1 :])
     failures = sum(tally.failures for tally in tallies)
     passes = sum(tally.passes for tally in tallies[bad:] if not tally.untestable)
     return Standing(good, bad, confidence, Rate(failures, failures + passes))
 
 
-def next_probe(
-    tallies: Sequence[Counts], confidence: float, weights: Sequence[float], costs: Sequence[float]
-) -> int | None:
-    """The point whose run tells the most for its cost; None when the search is over."""
+def next_probe(tallies: Sequence[Counts], confidence: float, first_cost: float) -> int | None:
+    """The point whose run tells the most for its cost, which is 1 after its first. None ends the search."""
     standing = assess(tallies)
     if standing.good is None:
         return None
@@ -108,7 +106,8 @@ def next_probe(
     if passes and standing.rate.runs < max(FIRST_FAILURES, passes):
         return standing.bad
     rate = 1 - chance_of_luck(standing.rate, 1)
-    started = list(accumulate(_posterior(tallies, standing.bad, weights)))
+    started = list(accumulate(_posterior(tallies, standing.bad)))
+    costs = [1 if any(tally) else first_cost for tally in tallies]
     return max(
         testable,
         key=lambda i: ((_entropy(started[i] * rate) - started[i] * _entropy(rate)) / costs[i], i),

@@ -76,7 +76,7 @@ def start_runs(workloads: Places | None, options: RunOptions) -> tuple[Session, 
     session, cases = start(workloads, shared, full_size=options.get("full_size", False))
     cases, required = on_each_gpu(cases), split_words(listed(options.get("require")))
     check_required(cases, required)
-    check_range(1, repeat=options.get("repeat"))
+    check_range(1, 1_000_000, repeat=options.get("repeat"))
     return session, cases, required
 
 

@@ -33,7 +33,8 @@ def prune(
     results: Place | None = None,
 ) -> Pruning:
     """`keep` counts nightly and other runs apart, and for each named machine. `older_than` is in days."""
-    check_range(0, keep=keep, older_than=older_than)
+    check_range(0, keep=keep)
+    check_range(0, 36500, older_than=older_than)
     if keep is None and older_than is None:
         raise ReproError("say what to keep: --keep N, --older-than DAYS, or both")
     if not os.path.isdir(results := results_folder(results)):

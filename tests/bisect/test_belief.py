@@ -6,12 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repro.workflows.belief import Counts, assess, next_probe, passes_needed
+from repro.workflows.bisect.releases import Releases
 from repro.workflows.bisect.search import Patience
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
-def search(count, fails, untestable=(), weights=None, cached=(), confidence=Patience.confidence):
+def search(count, fails, untestable=(), confidence=Patience.confidence, first_cost=Releases.first_cost):
     """The real choices over made-up runs. Returns None when the bad end never shows its failure."""
     tallies = [Counts() for _ in range(count)]
 
@@ -30,8 +31,7 @@ def search(count, fails, untestable=(), weights=None, cached=(), confidence=Pati
             return None, tallies
         run(count - 1)
     for _ in range(5000):
-        costs = [1 if any(tally) or index in cached else 4 for index, tally in enumerate(tallies)]
-        index = next_probe(tallies, confidence, weights or [1] * count, costs)
+        index = next_probe(tallies, confidence, first_cost)
         if index is None:
             return assess(tallies), tallies
         run(index)
@@ -42,15 +42,14 @@ def search(count, fails, untestable=(), weights=None, cached=(), confidence=Pati
 def histories(draw):
     count = draw(st.integers(2, 60))
     inner = st.sets(st.integers(1, count - 2)) if count > 2 else st.just(set())
-    weights = draw(st.lists(st.sampled_from([1, 4]), min_size=count, max_size=count))
-    return count, draw(st.integers(1, count - 1)), draw(inner), weights, draw(inner)
+    return count, draw(st.integers(1, count - 1)), draw(inner)
 
 
 @quick
 @given(histories())
-def test_the_answer_is_the_tightest_testable_pair_whatever_is_cached_or_likely(history):
-    count, start, untestable, weights, cached = history
-    standing, tallies = search(count, lambda index: index >= start, untestable, weights, cached)
+def test_the_answer_is_the_tightest_testable_pair(history):
+    count, start, untestable = history
+    standing, tallies = search(count, lambda index: index >= start, untestable)
     testable = [index for index in range(count) if index not in untestable]
     assert standing.good == max(index for index in testable if index < start)
     assert standing.bad == min(index for index in testable if index >= start)
@@ -73,10 +72,13 @@ def test_a_steady_failure_takes_about_as_many_environments_as_halving(count):
     assert sum(built) / len(built) <= math.log2(count) + 0.5
 
 
-def test_a_cached_release_near_the_middle_is_preferred():
-    tallies = [Counts(passes=1), *[Counts()] * 9, Counts(failures=1)]
-    assert next_probe(tallies, 0.98, [1] * 11, [4] * 11) in (4, 5)
-    assert next_probe(tallies, 0.98, [1] * 11, [1 if index == 7 else 4 for index in range(11)]) == 7
+def test_a_flaky_search_repeats_releases_rather_than_fetching_more():
+    def environments(**options):
+        chances = map(random.Random, range(50))
+        searches = (search(23, lambda i, c=c: i >= 9 and c.random() < 0.3, **options) for c in chances)
+        return sum(sum(map(any, tallies)) for _, tallies in searches)
+
+    assert 1.25 * environments() < environments(first_cost=1)
 
 
 @pytest.mark.parametrize("count", [2, 11, 40])

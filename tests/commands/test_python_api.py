@@ -59,7 +59,7 @@ def test_of_several_runs_the_worst_is_returned(script):
     [
         ({"timout": 5}, TypeError, "timout"),
         ({"timeout": 0}, repro.ReproError, "above zero"),
-        ({"repeat": 0}, repro.ReproError, "at least 1"),
+        ({"repeat": 0}, repro.ReproError, "from 1 to"),
         ({"command": "true"}, repro.ReproError, "not both"),
         ({"python": "no/python"}, repro.ReproError, "no Python at no/python"),
     ],

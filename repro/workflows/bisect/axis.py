@@ -12,8 +12,6 @@ from repro.workflows.failure import Failure, Judgement
 @dataclass(eq=False)
 class Point:
     label: str
-    weight: float = 1.0
-    """How likely a change is between the point before and this one."""
     yanked: str = ""
     """Why its release was."""
     results: list[Result] = field(default_factory=list)
@@ -43,6 +41,8 @@ class Axis(ABC):
     """What varies: a package, a variable, "value"."""
     identity: str
     """Equal for two searches whose runs may stand in for each other."""
+    first_cost = 1.0
+    """Of a point's first run, in runs."""
 
     @abstractmethod
     def open(self, point: Point) -> tuple[Case, str]:
@@ -54,9 +54,6 @@ class Axis(ABC):
     @abstractmethod
     def reproduction(self, point: Point, other: Point) -> tuple[Case, EnvironmentChoice]:
         """What gives this point again, with all that sets it apart from the other."""
-
-    def cached(self, point: Point) -> bool:
-        return True
 
     def lacked(self) -> set[str]:
         """The packages that the last run wanted and did not have. The next `open` has them."""

@@ -73,7 +73,7 @@ def bisect(
         return BySignature([at_bad], by_outcome, good_run=at_good) if at_bad.outcome.failed else None
 
     check_range(0.5, 0.9999, confidence=confidence)
-    check_range(1, runs=runs, repeat=repeat)
+    check_range(1, 1000, runs=runs, repeat=repeat)
     with walk("bisect", workload, good, bad, **options) as (axis, prober):
         points, patience = axis.points, Patience(confidence, runs, repeat)
         answer = Bisection(axis.subject, points, prober.folder if prober else None)

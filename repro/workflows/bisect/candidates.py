@@ -21,8 +21,6 @@ from repro.errors import ReproError
 from repro.workflows.bisect.axis import Point
 
 Specs = dict[str, Requirement]
-NEW_SERIES = 4.0
-"""A release that opens a series holds months of changes; a patch release, a few."""
 
 
 def parse_ends(first: Sequence[str], last: Sequence[str]) -> tuple[str, Specs, Specs]:
@@ -120,10 +118,8 @@ def list_candidates(
     middle = {n: Requirement(n) if n in FAMILY and s != ends[1].get(n) else s for n, s in ends[0].items()}
     steps = [(public, _like_the_ends(builds, first, last), middle) for public, builds in inner.items()]
     found: dict[Point, Candidate | None] = {}
-    before = first.version
     for version, release, named in ((first.version, first, ends[0]), *steps, (last.version, last, ends[1])):
-        weight = NEW_SERIES if pairing.series(before) != pairing.series(version) else 1.0
-        point, before = Point(f"{name} {release.version if release else version}", weight), version
+        point = Point(f"{name} {release.version if release else version}")
         found[point] = None
         if release is None:
             point.unavailable = "no index has a build of it like those at the ends"

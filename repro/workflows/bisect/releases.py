@@ -25,6 +25,8 @@ from repro.workflows.bisect.resume import file_times
 
 
 class Releases(Axis):
+    first_cost = 4.0
+
     def __init__(
         self,
         provisioner: Provisioner,
@@ -70,11 +72,6 @@ class Releases(Axis):
 
     def site(self, point: Point) -> Path:
         return self._provisioner.build(self._requirements[point], self._lock(point), self._stand_ins).site
-
-    def cached(self, point: Point) -> bool:
-        candidate, abouts = self._candidates.get(point), self._provisioner.cache.abouts()
-        cached = (about.versions.get(self.subject, "").partition("+")[0] for about in abouts)
-        return candidate is not None and candidate.release.parsed.public in cached
 
     def versions(self, point: Point) -> dict[str, str]:
         return self._lock(point).versions

@@ -29,7 +29,7 @@ def scan(
     **options: Unpack[AxisOptions],
 ) -> Scan:
     """Runs the case on every release in a range, or on every value."""
-    check_range(1, repeat=repeat)
+    check_range(1, 1000, repeat=repeat)
     if range_ and (from_ or to):
         raise ReproError("give either --range, or --from and --to")
     with walk("scan", workload, from_, to, range_, **options) as (axis, prober):

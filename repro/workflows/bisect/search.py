@@ -11,9 +11,6 @@ from repro.workflows.bisect.prober import Prober
 from repro.workflows.bisect.resume import WENT_DOWN
 from repro.workflows.failure import Failure
 
-FETCH_COST = 4.0
-"""Of a run in an environment that is not cached, in runs."""
-
 
 @dataclass(frozen=True)
 class Patience:
@@ -86,8 +83,7 @@ class Bisector:
         for index in range(1, standing.bad):
             if not counts[index].untestable and 0 < counts[index].passes < self.patience.repeat:
                 return index
-        costs = [1.0 if point.results or axis.cached(point) else FETCH_COST for point in axis.points]
-        return next_probe(counts, self.patience.confidence, [point.weight for point in axis.points], costs)
+        return next_probe(counts, self.patience.confidence, axis.first_cost)
 
     def _probe(self, point: Point) -> None:
         result = self.prober.run(point)

@@ -38,7 +38,7 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
     """It has no `run` when `if_changed` found no earlier night, and everything as in the baseline."""
     baseline, retries = options.pop("baseline", None), options.pop("retries", RETRIES)
     if_changed, restart = options.pop("if_changed", False), options.pop("restart", False)
-    check_range(0, retries=retries)
+    check_range(0, 1000, retries=retries)
     session, cases, required = start_runs(workloads, options)
     repeat, fork, say = options.get("repeat", 1), bool(options.get("fork")), session.observer.step
     info, named = describe_run(options.get("machine")), Path(baseline) if baseline else None

@@ -38,7 +38,8 @@ def reduce(
     **options: Unpack[Options],
 ) -> Reduction:
     """Shrinks a failing script and keeps its failure. Raises NothingToStudy if it does not fail."""
-    check_range(1, runs=runs, jobs=jobs)
+    check_range(1, runs=runs)
+    check_range(1, 64, jobs=jobs)
     check_range(0, budget=budget)
     session, case = start_search(workload, options)
     script, cwd = real_paths(case)
