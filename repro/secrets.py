@@ -6,6 +6,8 @@ _SECRET = re.compile(
     r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|LICEN[SC]E|COOKIE|KEY(?:$|_)|_PASS$"
 )
 _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
+_QUERY = re.compile(r"""://[^\s'"?]*\?[^\s'"]+""")
+_PARAMETER = re.compile(r"(?i)([?&][\w-]*(?:token|secret|passw|key|sig|credential)[\w-]*=)[^&#]+")
 
 
 def is_secret(name: str) -> bool:
@@ -13,4 +15,4 @@ def is_secret(name: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    return _URL_USER.sub("", text)
+    return _QUERY.sub(lambda query: _PARAMETER.sub(r"\1REMOVED", query[0]), _URL_USER.sub("", text))

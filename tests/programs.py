@@ -87,7 +87,7 @@ DEADLOCKS = {
         "threading.Thread(target=tick).start()\n"
         "semaphore = ctypes.create_string_buffer(64)\nctypes.PyDLL(None).sem_wait(semaphore)"
     ),
-    "only_mentions_an_alarm": "# No alarm(1) here.\nprint('false alarm')\nthreading.Event().wait()",
+    "only_mentions_an_alarm": "# No alarm(1) here.\ndict(alarm=0)\nthreading.Event().wait()",
     "locks_one_file_twice": (
         "import fcntl\nfiles = [open(sys.argv[0]) for _ in range(2)]\n"
         "for file in files:\n    fcntl.flock(file, fcntl.LOCK_EX)"

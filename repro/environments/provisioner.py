@@ -15,8 +15,6 @@ from repro.environments.cache.stand_ins import StandIns
 from repro.environments.choice import EnvironmentChoice
 from repro.environments.indexes.settings import read_indexes
 from repro.environments.indexes.uv import Uv
-from repro.environments.names import FAMILY, WELL_KNOWN_IMPORTS, headline
-from repro.environments.resolve.imports import find_imports
 from repro.environments.resolve.lock import Lock, Requirements
 from repro.environments.resolve.locker import Locker
 from repro.environments.resolve.reported import Reported, read_reported
@@ -24,6 +22,8 @@ from repro.environments.resolve.requirements import requirements_of
 from repro.environments.resolve.specs import declared, is_exact, parse_specs
 from repro.errors import ReproError, Unavailable
 from repro.model import Case, Workload
+from repro.model.imports import find_imports
+from repro.model.packages import FAMILY, WELL_KNOWN_IMPORTS, headline
 
 _FIND = "import sys, importlib.util as u; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))"
 

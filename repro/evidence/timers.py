@@ -3,18 +3,21 @@
 import re
 import signal
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from repro.errors import ReproError
 from repro.evidence.symbols import is_system
 from repro.evidence.waits import Wait
 from repro.machine import procfs
-from repro.machine.files import read
-from repro.model import Process
+from repro.model import Process, Script
+from repro.model.header import read_source
+from repro.model.imports import find_imports
 
-MOST_FILES = 2000
-_ALARM = r"\b(u?alarm|setitimer)\b"
-_IN_PYTHON = re.compile(rf"^[^#\n]*({_ALARM}\(|(\.|\bimport [\w, (]*){_ALARM})", re.MULTILINE)
-_IMPORTED = re.compile(r"^\s*(?:from \.*([\w.]*) )?import ([\w., ]+)", re.MULTILINE)
+# A call, Python's ways to name the function, and Perl's statement.
+_SETS_AN_ALARM = re.compile(
+    r"\b(u?alarm|setitimer)\(|(\bsignal\.|from signal import[\s\w,(]*)(alarm|setitimer)|\balarm ([\d$]|shift)"
+)
 
 
 def awaits_a_timer(pid: int, wait: Wait | None) -> bool:
@@ -27,18 +30,19 @@ def awaits_a_timer(pid: int, wait: Wait | None) -> bool:
 def may_have_set_an_alarm(processes: Sequence[Process], command: str) -> bool:
     """One without a handler is known only from the command lines and the code."""
     lines = (command, *(procfs.read(process.pid, "cmdline") for process in processes))
-    # A file's name is no call.
-    words = " ".join(word for line in lines for word in re.split(r"[\s\0]", line) if "/" not in word)
-    return bool(re.search(rf"{_ALARM}(?!\.py)", words)) or any(map(_IN_PYTHON.search, _sources(processes)))
+    sources = (re.sub(r"(?m)(^|\s)# .*", "", source) for source in _sources(processes))
+    return any(map(_SETS_AN_ALARM.search, (*lines, *sources)))
 
 
 def _sources(processes: Sequence[Process]) -> Iterator[str]:
-    """Of the files in the backtraces, and of the user's modules and packages that those import."""
-    frames = (frame for process in processes for thread in process.threads for frame in thread.frames)
-    files = [*{Path(frame.file) for frame in frames if frame.kind == "python" and not is_system(frame)}]
-    for file in files:
-        yield (source := read(file))
-        imports = [] if "-packages/" in str(file) else _IMPORTED.findall(source)
-        for name in set(re.findall(r"\w+", str(imports))) if len(files) < MOST_FILES else ():
-            beside = [*file.parent.glob(f"{name}.py"), *file.parent.glob(f"{name}/*.py")]
-            files += [each for each in beside if each not in files]
+    """Of the files in the backtraces, and of the user's modules that those import."""
+    seen: set[Path] = set()
+    for process in processes:
+        frames = [frame for thread in process.threads for frame in thread.frames if frame.kind == "python"]
+        for name in (frame.file for frame in reversed(frames) if not is_system(frame)):
+            file = Path(procfs.link(process.pid, "cwd"), name).resolve()
+            with suppress(ReproError):
+                own = file not in seen and "-packages/" not in name
+                files = {file, *(find_imports(Script(str(file))).files if own else ())} - seen
+                seen |= files
+                yield from map(read_source, files)

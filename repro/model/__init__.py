@@ -15,7 +15,6 @@ from repro.model.evidence import (
 )
 from repro.model.machine import (
     CHECK_PREFIX,
-    KEY_PACKAGES,
     VENDOR_NAMES,
     Api,
     Cpu,
@@ -29,6 +28,7 @@ from repro.model.machine import (
     is_check,
 )
 from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
+from repro.model.packages import KEY_PACKAGES
 from repro.model.result import (
     HEAP_DAMAGE,
     SIGNATURE_RULES,

@@ -101,9 +101,6 @@ class Driver(Struct, frozen=True, kw_only=True, omit_defaults=True):
     problem: str = ""
 
 
-KEY_PACKAGES = ("torch", "intel-extension-for-pytorch", "torchvision", "triton", "numpy", "pyopencl")
-
-
 class Environment(Struct, frozen=True, kw_only=True):
     """A set of installed versions."""
 

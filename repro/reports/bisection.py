@@ -7,8 +7,8 @@ import shlex
 import msgspec
 from msgspec.structs import replace
 
-from repro.environments.names import FAMILY, PYTHON
 from repro.model import Outcome
+from repro.model.packages import FAMILY, PYTHON
 from repro.reports.text import describe, printable
 from repro.reports.timeline import point_fields, yank_mark
 from repro.secrets import without_credentials

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from repro.environments.cache.cache import Cache, CacheListing
 from repro.environments.cache.location import format_size
-from repro.environments.names import headline
+from repro.model.packages import headline
 from repro.reports.text import printable
 
 

@@ -193,14 +193,15 @@ STUCK = "import threading; threading.Event().wait()"
     [
         "python job.py",
         "python launcher.py",
-        f"python -c 'import signal; signal.alarm(2); {STUCK}'; true",
+        f"python -c 'import signal; signal.alarm(4//2); {STUCK}'; true",
         f"perl -e 'alarm 2; exec @ARGV' python -c '{STUCK}' || true",
     ],
 )
 def test_a_job_that_outlives_a_childs_watchdog_is_not_ended(cli, script, command):
-    script("import signal\ndef limit(seconds):\n    signal.alarm(seconds)", "tools/guard.py")
+    script("import signal\ndef limit(seconds):\n    signal.alarm(seconds)", "tools/deep/guard.py")
     script(
-        f"import os\nfrom tools import guard\nif not os.fork():\n    guard.limit(2)\n    {STUCK}\nos.wait()",
+        "import os\nfrom tools.deep import (\n    guard,\n)\n"
+        f"if not os.fork():\n    guard.limit(2)\n    {STUCK}\nos.wait()",
         "job.py",
     )
     script(
@@ -210,6 +211,7 @@ def test_a_job_that_outlives_a_childs_watchdog_is_not_ended(cli, script, command
     )
     done = cli("run", "--python", sys.executable, "--timeout", "60", "--command", command)
     assert done.returncode == 0, done.stdout
+    assert "looks deadlocked" in done.stderr
 
 
 def test_a_deadlock_is_proven_under_a_shell_with_an_exit_trap(engine, script):

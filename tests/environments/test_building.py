@@ -1,11 +1,13 @@
 """Environments that are really built and run in."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import threading
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -330,6 +332,35 @@ def test_a_file_that_only_uvs_copy_has_lost_is_fetched_again(prepare, index):
     (copy,) = cache_folder().glob("uv/archive*/*/lib/core.py")
     copy.unlink()
     assert say(prepare("import lib", "lib", "other")[1], "import lib; print(lib.core.whole)") == "True"
+
+
+def test_a_record_that_is_a_little_off_or_a_shared_file_is_no_damage(prepare, index):
+    name = index.add("lib", "1.0", files={"lib.py": "version = '1.0+cpu'", "tests/__init__.py": "# ours"})
+    with zipfile.ZipFile(io.BytesIO(index.files[name])) as old, zipfile.ZipFile(name, "w") as new:
+        for member in old.namelist():
+            new.writestr(member, old.read(member).replace(b"+cpu", b""))
+    index.files[name] = Path(name).read_bytes()
+    index.add("other", "1.0", files={"tests/__init__.py": ""})
+    prepare("", "lib", "other")
+    assert len(index.downloads) == 2
+
+
+def test_a_rebuilt_wheel_is_a_change_for_a_nightly_run(index, script, cli):
+    def night(source):
+        name, data = build_wheel("lib", "1.0", source)
+        Path(name).write_bytes(data)
+        return cli("nightly", "case.py", "--with", name, "--if-changed").returncode
+
+    script("import lib")
+    assert [night(""), night("import os; os.abort()")] == [0, 1]
+
+
+def test_a_token_in_a_wheels_address_is_not_stored(index, script, cli):
+    address = index.url.replace("simple", f"files/{index.add('lib', '1.0')}?token=hunter2&x=1")
+    index.files["lib-1.0-py3-none-any.whl?token=hunter2&x=1"] = index.files["lib-1.0-py3-none-any.whl"]
+    assert cli("run", script("import lib"), "--with", f"lib @ {address}").returncode == 0
+    files = [*Path("results").rglob("*.json*"), *cache_folder().glob("plans/*")]
+    assert [file for file in files if "hunter2" in file.read_text()] == []
 
 
 def test_what_a_failed_build_fetched_goes_before_any_environment(prepare, index, cli):

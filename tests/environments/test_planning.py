@@ -10,9 +10,9 @@ from support import one_case
 from wheel_index import OWN_PYTHON, PLATFORM, Index, add_torch_family
 
 from repro.environments.choice import EnvironmentChoice
-from repro.environments.names import IPEX
 from repro.environments.provisioner import Provisioner
 from repro.errors import ReproError, Unavailable
+from repro.model.packages import IPEX
 
 ALL_THREE = "import torch, torchvision\nimport intel_extension_for_pytorch as ipex"
 NO_GPU = "# /// script\n# [tool.repro]\n# needs-gpu = false\n# ///\n"

@@ -4,10 +4,10 @@ import pytest
 
 from repro.cli.workload_command import join_specs
 from repro.environments.cache.location import parse_size
-from repro.environments.names import IPEX
 from repro.environments.resolve.reported import parse_reported, read_reported
 from repro.environments.resolve.specs import parse_specs
 from repro.errors import ReproError
+from repro.model.packages import IPEX
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import select
 import signal
 import time
 
-from repro.engine.channel import Backtraces, Channel, Exiting, Provisional
+from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional
 from repro.engine.supervisor.launch import Launch
 from repro.engine.supervisor.output import Pipes
 from repro.engine.supervisor.progress import Clock, Progress
@@ -149,6 +149,8 @@ class Monitor:
         if why == "deadlock" and may_have_set_an_alarm(processes, self._launch.request.program):
             self._proof, self._seen.stop, self._seen.seconds = None, None, 0.0
             self._channel.send(Provisional(Observation()))
+            if self._launch.request.echo:
+                self._channel.send(Output(2, b"repro: it looks deadlocked, but may have set an alarm\n"))
             self._tree.update()
             return
         self._stopped = processes

@@ -11,7 +11,7 @@ from repro.environments.cache.cache import Cache
 from repro.environments.cache.entries import About, Entry
 from repro.environments.cache.location import format_size
 from repro.environments.cache.stand_ins import write_stand_in
-from repro.environments.cache.wheels import is_damaged
+from repro.environments.cache.wheels import damaged
 from repro.environments.indexes.uv import Uv
 from repro.environments.resolve.base import copy_base
 from repro.environments.resolve.lock import Lock, Wheel
@@ -75,9 +75,11 @@ class Builder:
                 real.append(wheel)
         about.wheels = [wheel.key for wheel in real]
         self._install(real, python)
-        if damaged := [wheel for wheel in real if is_damaged(wheel, site)]:
-            self._cache.wheels.forget([wheel.name for wheel in damaged])
-            self._install(damaged, python, "--reinstall")
+        if again := damaged(real, site):
+            if self._uv.offline:
+                raise Unavailable(_NOT_CACHED)
+            self._cache.wheels.forget([wheel.name for wheel in again])
+            self._install(again, python, "--reinstall")
         if lock.base:
             copy_base(lock.base, [*lock.base.dropped, *(wheel.name for wheel in lock.wheels)], site, python)
         return about

@@ -1,7 +1,6 @@
 """What we have had uv fetch. uv keeps the files, and can only forget every release of a package at once."""
 
 import csv
-import os
 import shutil
 from collections.abc import Collection, Iterable
 from importlib.metadata import distributions
@@ -10,6 +9,9 @@ from pathlib import Path
 from repro.environments.indexes.settings import Indexes
 from repro.environments.indexes.uv import Uv
 from repro.environments.resolve.lock import Wheel
+
+RECORD_SLACK = 1000
+"""torch and IPEX edit a version label after they have recorded the sizes."""
 
 
 def _package(key: str) -> str:
@@ -46,13 +48,18 @@ class Wheels:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def is_damaged(wheel: Wheel, site: Path) -> bool:
-    """Whether a file of it was installed short or not at all, as after a power cut or a cluster's purge."""
-    records = (each.read_text("RECORD") or "" for each in distributions(name=wheel.name, path=[str(site)]))
-    rows = [row for record in records for row in csv.reader(record.splitlines()) if len(row) == 3]
-    try:
-        return any(
-            os.stat(site / path).st_size < int(size or 0) for path, _, size in rows if ".pyc" not in path
-        )
-    except FileNotFoundError:
-        return True
+def damaged(wheels: Iterable[Wheel], site: Path) -> list[Wheel]:
+    """Those with a file that was installed short or not at all, as after a power cut or a cluster's purge."""
+    owners: dict[str, list[tuple[Wheel, int]]] = {}
+    for wheel in wheels:
+        for found in distributions(name=wheel.name, path=[str(site)]):
+            for path, *_, size in filter(None, csv.reader((found.read_text("RECORD") or "").splitlines())):
+                owners.setdefault(path, []).append((wheel, int(size) if size.isdecimal() else 0))
+
+    def is_short(path: str, size: int) -> bool:
+        file = site / path
+        return not file.exists() or file.stat().st_size < max(size - RECORD_SLACK, min(size, 1))
+
+    # Of two wheels that have one file, either may have won.
+    alone = ((path, *own[0]) for path, own in owners.items() if len(own) == 1 and ".pyc" not in path)
+    return list({wheel.key: wheel for path, wheel, size in alone if is_short(path, size)}.values())

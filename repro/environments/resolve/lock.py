@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from repro.digest import digest
-from repro.environments.names import PYTHON
 from repro.environments.resolve.pythons import Python
+from repro.model.packages import PYTHON
 
 
 class Requirements(Struct, frozen=True, kw_only=True):

@@ -15,7 +15,6 @@ from repro.digest import digest
 from repro.disk import replace_file, writing
 from repro.environments.indexes.catalog import Catalog
 from repro.environments.indexes.uv import NotInIndex, Uv
-from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, PYTHON, TORCH
 from repro.environments.resolve import pairing
 from repro.environments.resolve.base import read_base
 from repro.environments.resolve.lock import Base, Lock, Requirements, Wheel
@@ -24,6 +23,7 @@ from repro.environments.resolve.resolver import resolve
 from repro.environments.resolve.selection import NoWheel, Selection
 from repro.errors import ReproError, Unavailable
 from repro.machine.interpreters import probe
+from repro.model.packages import BUILT_ON_TORCH, FAMILY, IPEX, PYTHON, TORCH
 from repro.secrets import without_credentials
 
 

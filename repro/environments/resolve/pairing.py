@@ -7,9 +7,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from repro.environments.indexes.catalog import Release
-from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
 from repro.environments.resolve.specs import is_exact
 from repro.errors import Unavailable
+from repro.model.packages import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
 
 # Facts about past releases, so the next release needs no line here.
 _UNDECLARED_LIMITS = (

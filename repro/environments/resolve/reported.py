@@ -8,9 +8,9 @@ from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
 from repro.disk import decode, read_limited
-from repro.environments.names import IPEX, PYTHON, TORCH
 from repro.environments.resolve.specs import package_name
 from repro.errors import ReproError
+from repro.model.packages import IPEX, PYTHON, TORCH
 
 LARGEST_REPORT = 16 << 20
 _NAME = r"([A-Za-z][\w.-]{0,99})"

@@ -6,12 +6,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from repro.environments.choice import EnvironmentChoice
-from repro.environments.names import PYTHON, WELL_KNOWN_IMPORTS
-from repro.environments.resolve.imports import find_imports
 from repro.environments.resolve.lock import Requirements
 from repro.environments.resolve.reported import Reported
 from repro.environments.resolve.specs import declared, package_name
 from repro.model import Case
+from repro.model.imports import find_imports
+from repro.model.packages import PYTHON, WELL_KNOWN_IMPORTS
 
 
 def requirements_of(

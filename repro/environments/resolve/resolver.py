@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from packaging.requirements import Requirement
 
 from repro.digest import digest
 from repro.disk import walk, writing
 from repro.environments.indexes.catalog import local_path
 from repro.environments.indexes.uv import Uv
-from repro.environments.names import FAMILY, PYTHON
 from repro.environments.resolve.base import copy_metadata
 from repro.environments.resolve.lock import Base, Wheel
 from repro.environments.resolve.pythons import Python
+from repro.model.packages import FAMILY, PYTHON
 
 # Building these takes hours; another version or another Python has a wheel.
 _WHEELS_ONLY = [
@@ -58,7 +59,7 @@ def resolve(
             (folder / "kept.txt").write_text("".join(f"{n}=={v}\n" for n, v in keep.items() if n != PYTHON))
             args = ["pip", "compile", "-", "--python", python.path, "-o", folder / "kept.txt", *common]
             said = uv.run(args, text=text).stdout
-    direct = {line.partition(" @ ")[0].partition("[")[0]: line for line in requirements if " @ " in line}
+    direct = {spec.name: str(spec) for spec in map(Requirement, requirements) if spec.url}
     pins = [
         direct.get(name) or (f"{name} @ {source or url}" if source or url else f"{name}==={version}")
         for name, version, source, url in _PIN.findall(said)

@@ -6,11 +6,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from repro.environments.indexes.catalog import Catalog, Release
-from repro.environments.names import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
 from repro.environments.resolve import pairing
 from repro.environments.resolve.lock import Base, Requirements
 from repro.environments.resolve.pythons import Python
 from repro.errors import Unavailable
+from repro.model.packages import BUILT_ON_TORCH, FAMILY, IPEX, TORCH
 
 
 class NoWheel(Unavailable):

@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from repro.environments.names import NICKNAMES, TORCH
 from repro.errors import ReproError
+from repro.model.packages import NICKNAMES, TORCH
 from repro.secrets import without_credentials
 
 _VERSION = r"v?(?P<version>\d[\w.+!*-]*)"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from repro.environments.names import PYTHON
 from repro.errors import Unavailable
+from repro.model.packages import PYTHON
 from repro.workflows.bisect.axis import Point
 from repro.workflows.bisect.releases import Releases
 

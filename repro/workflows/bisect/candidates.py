@@ -13,11 +13,11 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from repro.environments.indexes.catalog import Catalog, Release
-from repro.environments.names import FAMILY, PYTHON, TORCH, WELL_KNOWN_IMPORTS
 from repro.environments.resolve import pairing
 from repro.environments.resolve.lock import Requirements
 from repro.environments.resolve.specs import names_a_package, parse_specs
 from repro.errors import ReproError
+from repro.model.packages import FAMILY, PYTHON, TORCH, WELL_KNOWN_IMPORTS
 from repro.workflows.bisect.axis import Point
 
 Specs = dict[str, Requirement]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from repro.environments.names import IPEX, TORCH
+from repro.model.packages import IPEX, TORCH
 
 _REPOSITORIES = {TORCH: "pytorch/pytorch", IPEX: "intel/intel-extension-for-pytorch"}
 _GITHUB = re.compile(r"https?://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?(?:[/#\s]|$)")

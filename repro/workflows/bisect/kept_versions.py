@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from repro.environments.indexes.catalog import Release
-from repro.environments.names import PYTHON
 from repro.environments.resolve.lock import Lock, Requirements
 from repro.environments.resolve.locker import Locker
 from repro.errors import Unavailable
+from repro.model.packages import PYTHON
 from repro.workflows.bisect.axis import Point
 from repro.workflows.bisect.candidates import Candidate
 

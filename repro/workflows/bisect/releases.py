@@ -11,13 +11,13 @@ from packaging.requirements import Requirement
 from repro.digest import digest
 from repro.environments.cache.stand_ins import StandIns
 from repro.environments.choice import EnvironmentChoice
-from repro.environments.names import FAMILY, PYTHON
 from repro.environments.provisioner import Provisioner
-from repro.environments.resolve.imports import find_imports
 from repro.environments.resolve.lock import Lock
 from repro.environments.resolve.pairing import series
 from repro.environments.resolve.specs import parse_specs
 from repro.model import Case
+from repro.model.imports import find_imports
+from repro.model.packages import FAMILY, PYTHON
 from repro.workflows.bisect.axis import Axis, Point
 from repro.workflows.bisect.candidates import list_candidates, parse_ends
 from repro.workflows.bisect.kept_versions import versions_to_keep

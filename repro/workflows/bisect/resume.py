@@ -10,10 +10,10 @@ from typing import NamedTuple
 from repro.digest import digest
 from repro.disk import replace_file, writing
 from repro.engine.verdict.result import unrun
-from repro.environments.resolve.imports import find_imports
 from repro.machine.driver_files import read_driver_files
 from repro.machine.variables import steering_variables
 from repro.model import SIGNATURE_RULES, Cause, Outcome, Result, Workload, by_case
+from repro.model.imports import find_imports
 from repro.session import Session
 from repro.store.journal import Journal
 from repro.store.records import FORMAT_VERSION

@@ -50,7 +50,9 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
 
     with session:
         environments = list({each.python: each for each in map(session.environment, cases)}.values())
-        digest = plan_digest(info.fingerprint, environments, cases, repeat, fork)
+        # The name of a built environment changes with a wheel that is rebuilt under its old version.
+        built = [Path(each.python).parents[1].name for each in environments if session.choice.builds]
+        digest = plan_digest(info.fingerprint, environments, cases, repeat, fork, built)
         info = replace(
             info, plan=NightlyPlan(digest=digest, baseline=str(named.absolute()) if named else None)
         )

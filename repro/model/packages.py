@@ -1,4 +1,4 @@
-"""The packages that are installed on the strength of an import alone."""
+"""The packages that we know by name."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,6 +9,7 @@ BUILT_ON_TORCH = ("torchvision", "torchaudio")
 FAMILY = (IPEX, TORCH, *BUILT_ON_TORCH)
 """Each decides the versions of those after it."""
 
+KEY_PACKAGES = (TORCH, IPEX, "torchvision", "triton", "numpy", "pyopencl")
 WELL_KNOWN_IMPORTS = {
     "intel_extension_for_pytorch": IPEX,
     "torch": TORCH,
@@ -27,6 +28,7 @@ WELL_KNOWN_IMPORTS = {
     "tqdm": "tqdm",
     "yaml": "pyyaml",
 }
+"""Only these are installed on the strength of an import alone."""
 NICKNAMES = {"ipex": IPEX, "pytorch": TORCH, "cpython": PYTHON, "python3": PYTHON}
 
 

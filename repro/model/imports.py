@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from repro.environments.names import WELL_KNOWN_IMPORTS
-from repro.model import Workload
 from repro.model.header import read_source, statements
+from repro.model.packages import WELL_KNOWN_IMPORTS
+from repro.model.workload import Workload
 
 MOST_FILES = 2000
 _CATCHES_IMPORT = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
