@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support import one_case
 from uv import find_uv_bin
-from wheel_index import add_torch_family, build_wheel
+from wheel_index import OWN_PYTHON, add_torch_family, build_wheel
 
 from repro.disk import walk
 from repro.environments.cache.cache import Cache
@@ -433,3 +433,7 @@ def test_a_package_may_come_from_outside_an_index(prepare, index, script, tmp_pa
     if kind == "folder":
         (tmp_path / "lib" / name).write_bytes(build_wheel("lib", "1.0", "edited = True")[1])
         assert say(prepare("import lib", f"lib @ {place}")[1], "import lib; print(lib.edited)") == "True"
+
+
+def test_an_environment_may_hold_nothing_but_python(prepare):
+    assert say(prepare("", f"python=={OWN_PYTHON}")[1], "import sys; print(sys.prefix)") != sys.prefix

@@ -277,3 +277,24 @@ def test_the_upstream_report_of_a_test_has_its_source_and_a_command_that_runs_it
     report = cli("report", "--upstream", cwd=pytester.path).stdout
     assert "def test_it():" in report
     assert "python -m pytest test_suite.py::test_it\n" in report
+
+
+def test_the_next_test_starts_while_the_last_ones_memory_is_freed(suite, pytester):
+    source = """
+    import mmap, pathlib
+    held = []
+    @pytest.mark.parametrize("turn", range(8))
+    def test_it(turn):
+        if turn:
+            stat = pathlib.Path("/proc", pathlib.Path("last").read_text(), "stat")
+            if stat.exists() and ") Z " not in stat.read_text():
+                pathlib.Path("overlapped").touch()
+        pathlib.Path("last").write_text(str(os.getpid()))
+        held.append(mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE))
+        held[0].madvise(mmap.MADV_NOHUGEPAGE)
+        held[0][::4096] = bytes(1 << 18)
+        if os.path.exists("overlapped"):
+            pytest.exit("seen", 0)
+    """
+    suite(source, "--forked")
+    assert (pytester.path / "overlapped").exists()
