@@ -123,8 +123,9 @@ class Session:
 
         `following` are the cases still to come, if the first of them is sure to be next.
         """
-        later = self._sharing(case, following)
+        asked = case
         case, python = (case, python) if python else self.prepare(case)
+        later = self._sharing(asked, python, following)
         journal, source = self.journal if store else None, case.workload.source()
         upcoming = Upcoming(later, journal.begin) if journal else None
         # A forked test is over in milliseconds, so only its failure is forced to disk.
@@ -178,12 +179,12 @@ class Session:
             self.observer.ended(results[-1])
         return results
 
-    def _sharing(self, case: Case, following: Iterable[Case]) -> Iterator[Case]:
+    def _sharing(self, case: Case, python: str, following: Iterable[Case]) -> Iterator[Case]:
         """Prepared, while they need what this case does: another environment may take minutes to build."""
         needs = attrgetter("workload.dependencies", "workload.requires_python")
         for later in takewhile(lambda later: later != case and needs(later) == needs(case), following):
-            prepared, python = self.prepare(later)
-            if python != self.prepare(case)[1]:
+            prepared, its_python = self.prepare(later)
+            if its_python != python:
                 return
             yield prepared
 

@@ -20,7 +20,7 @@ from repro.cli.workload_command import OneEnvironmentCommand
 from repro.disk import encode
 from repro.reports.comparison import comparison_data, comparison_text, night_lines
 from repro.reports.text import printable
-from repro.workflows.nightly.night import RETRIES
+from repro.workflows.nightly import RETRIES
 
 
 class NightConsole(RunConsole):

@@ -11,7 +11,6 @@ from repro.cli.console import Console
 from repro.environments.options import OPTIONS
 from repro.errors import NothingToStudy
 from repro.reports.text import printable
-from repro.workflows.options import Options, start_search
 
 _SPEC_OPTIONS = ("--with", "--good", "--bad", "--from", "--to")
 
@@ -37,6 +36,8 @@ class OneEnvironmentCommand(WorkloadCommand):
             names = given.keys() & {"command", "args", "variant", "require", *(o.keyword for o in OPTIONS)}
             wanted = {name: given[name] for name in names}
             if "workload" in given:
+                from repro.workflows.options import Options, start_search
+
                 # A search takes exactly one case.
                 start_search(given["workload"], cast(Options, wanted))
             return repro.fetch(given.get("workloads") or given.get("workload"), observer=Console(), **wanted)

@@ -81,10 +81,8 @@ def _wheel(entry: dict[str, Any], python: Python, lock_folder: Path) -> Wheel:
     name, version, file = entry["name"], entry.get("version", "0"), files[0]
     address = Path(os.path.abspath(lock_folder / file["path"])).as_uri() if "path" in file else file["url"]
     hashes = [f"--hash={kind}:{value}" for each in files for kind, value in each.get("hashes", {}).items()]
-    inside, local = (
-        f"#subdirectory={file['subdirectory']}" if "subdirectory" in file else "",
-        local_path(address),
-    )
+    inside = f"#subdirectory={file['subdirectory']}" if "subdirectory" in file else ""
+    local = local_path(address)
     if "vcs" in entry:
         line = f"{name} @ git+{address}@{file['commit-id']}{inside}"
     elif "archive" in entry or local:

@@ -1,1 +1,3 @@
 """Runs the cases and compares them with a baseline."""
+
+RETRIES = 2

@@ -14,6 +14,7 @@ from repro.store.records import NightlyPlan
 from repro.store.runs import Run, read_run
 from repro.store.snapshot import snapshot_of
 from repro.workflows.discovery import skipped_though_required
+from repro.workflows.nightly import RETRIES
 from repro.workflows.nightly.comparison import Comparison, compare
 from repro.workflows.nightly.schedule import (
     last_night,
@@ -23,8 +24,6 @@ from repro.workflows.nightly.schedule import (
     worth_retrying,
 )
 from repro.workflows.options import RunOptions, start_runs
-
-RETRIES = 2
 
 
 class NightOptions(RunOptions, total=False):
