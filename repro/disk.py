@@ -14,6 +14,7 @@ from repro.errors import ReproError
 
 Place = str | os.PathLike[str]
 Places = Place | Sequence[Place]
+LARGEST_SETTINGS = 64 << 20
 
 
 @contextmanager
@@ -48,6 +49,19 @@ def decode(data: bytes, errors: str = "strict") -> str:
     """PowerShell saves a command's output as UTF-16."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if wide else "utf-8-sig", errors)
+
+
+def read_text(path: Path, what: str) -> str:
+    """A file of settings."""
+    try:
+        text = read_limited(path, LARGEST_SETTINGS, what).decode("utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ReproError(
+            f"{path} is not UTF-8 text; it may be UTF-16, as PowerShell writes. Save it as UTF-8"
+        )
+    return text
 
 
 def encode(value: object) -> bytes:

@@ -1,6 +1,7 @@
 """Expected failures of the harness itself. A case's failure is a result, never an exception."""
 
 import math
+import os
 
 
 class ReproError(Exception):
@@ -22,9 +23,16 @@ def check_range(least: float, most: float = math.inf, **values: float | None) ->
             raise ReproError(f"{name} must be {allowed}, not {value}")
 
 
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise ReproError("the working folder has been deleted; change to another") from None
+
+
 class Interrupted(KeyboardInterrupt):
-    """SIGTERM arrived, as from a scheduler's limit or `docker stop`."""
+    """SIGTERM or SIGHUP arrived, as from a scheduler, `docker stop` or a closed terminal."""
 
     @classmethod
-    def on_signal(cls, *_: object) -> None:
-        raise cls
+    def on_signal(cls, number: int, _: object) -> None:
+        raise cls(number)

@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from itertools import islice, takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -16,19 +17,34 @@ from repro.engine.controller.function import Function
 from repro.engine.controller.lookahead import Upcoming
 from repro.engine.controller.request import Fork
 from repro.engine.verdict.result import unrun
+from repro.environments.cache.kernel_caches import kernel_caches_held
+from repro.environments.cache.location import cache_budget, cache_folder
 from repro.environments.choice import EnvironmentChoice
 from repro.errors import NothingToStudy, ReproError
 from repro.machine import checks
 from repro.machine.gpu_locks import gpu_lock
 from repro.machine.interpreters import require_python
-from repro.model import Case, Cause, Environment, Outcome, Result, Workload
+from repro.model import Case, Cause, Command, Environment, Outcome, Result, Workload
+from repro.model.imports import own_code
 from repro.observer import Observer, OutputListener
+from repro.scratch import remove_abandoned
+from repro.secrets import learn, scrubbed
 from repro.store.harm import HarmLog
 from repro.store.journal import Journal, create_run, results_folder
 from repro.store.records import RunInfo
 
 if TYPE_CHECKING:
     from repro.environments.provisioner import Provisioner
+
+
+def _learn_secrets(workload: Workload, source: str | None) -> None:
+    scripts = [own_code(workload)] if isinstance(workload, Command) else []
+    learn(workload.variables(), [*workload.plain_words(""), *scripts], source or "")
+
+
+def _announce(journal: Journal, case: Case) -> None:
+    _learn_secrets(case.workload, case.workload.source())
+    journal.begin(case)
 
 
 class Session:
@@ -38,6 +54,7 @@ class Session:
         observer: Observer | None = None,
         results: Place | None = None,
     ) -> None:
+        remove_abandoned()
         self.results = results_folder(results)
         self.choice = choice or EnvironmentChoice()
         self.observer = observer or Observer()
@@ -48,6 +65,7 @@ class Session:
         self.shares_gpus_with: str | None = None
         """An id that the other workers of this run have too."""
         self._harm = HarmLog(None)
+        self._compiled = False
         self._provisioners: dict[EnvironmentChoice, Provisioner] = {}
 
     def __enter__(self) -> "Session":
@@ -58,6 +76,11 @@ class Session:
 
     def close(self, *, finished: bool) -> None:
         self.engine.close()
+        if self._compiled:
+            from repro.environments.cache.cache import Cache
+
+            cache, budget = Cache(cache_folder(self.choice.cache_dir)), cache_budget(self.choice.cache_budget)
+            cache.fit_kernels(budget, offline=self.choice.offline)
         self.release_environments()
         if self.journal:
             self.journal.close(finished=finished)
@@ -106,6 +129,12 @@ class Session:
         case, python = (case, python) if python else self.prepare(case)
         return self.engine.environment(python, case.workload)
 
+    def is_unchanged(self, recorded: Environment) -> bool:
+        """A command may have run in an environment of its own choice."""
+        with suppress(ReproError):
+            return self.engine.has(recorded)
+        return False
+
     def run(
         self,
         case: Case,
@@ -127,12 +156,17 @@ class Session:
         case, python = (case, python) if python else self.prepare(case)
         later = self._sharing(asked, python, following)
         journal, source = self.journal if store else None, case.workload.source()
-        upcoming = Upcoming(later, journal.begin) if journal else None
+        _learn_secrets(case.workload, source)
+        upcoming = Upcoming(later, partial(_announce, journal)) if journal else None
+        # Which Python a command starts shows only as it runs.
+        foreseen = not isinstance(case.workload, Command)
         # A forked test is over in milliseconds, so only its failure is forced to disk.
         sync = body is None
-        with self._gpus(case):
-            if journal:
+        with self._gpus(case), kernel_caches_held(case) as compiles:
+            self._compiled |= compiles
+            if journal and foreseen:
                 journal.use(self.environment(case, python))
+            if journal:
                 journal.begin(case, sync=sync)
             try:
                 result = self.engine.run(
@@ -144,6 +178,8 @@ class Session:
                     on_output=on_output,
                     upcoming=upcoming,
                 )
+                if not foreseen:
+                    self._note_environment(case, python, journal)
                 result = self._harm.review(review(result))
                 if result.suspect and self.searching:
                     raise ReproError(
@@ -156,6 +192,18 @@ class Session:
             journal.keep_script(case.name, source)
         return journal.end(result, sync=sync or result.outcome.failed) if journal else result
 
+    def _note_environment(self, case: Case, python: str, journal: Journal | None) -> None:
+        asked, ran = self.environment(case, python), self.engine.last_environment
+        # `prepare` puts a chosen environment's programs first.
+        chosen = (case.workload.env.get("PATH") or "").startswith(os.path.dirname(python) + os.pathsep)
+        if ran and chosen and not os.path.samefile(os.path.dirname(ran.python), os.path.dirname(python)):
+            raise ReproError(
+                f"the command ran {ran.python}, and not the Python that you asked for. Start its programs "
+                "with `python -m NAME`, or install them there with --with NAME"
+            )
+        if journal:
+            journal.use(ran or asked)
+
     def _gpus(self, case: Case) -> AbstractContextManager[None]:
         if self.shares_gpus_with and self.journal:
             return gpu_lock(case, self.journal.info.fingerprint, self.shares_gpus_with)
@@ -167,7 +215,7 @@ class Session:
         if journal:
             journal.end(result or unrun(case, Outcome.INCOMPLETE, Cause("interrupted")))
         if result:
-            self.observer.interrupted(result)
+            self.observer.interrupted(scrubbed(result))
 
     def run_each(self, cases: Sequence[Case], fork: Fork) -> list[Result]:
         on_output, results = self.observer.planned(cases), []

@@ -7,7 +7,7 @@ import sys
 import click
 
 from repro.cli.streams import harden
-from repro.errors import Interrupted, ReproError
+from repro.errors import Interrupted, ReproError, working_folder
 
 COMMANDS = {
     "run": "Run scripts, folders or a command line, and say what happened.",
@@ -45,13 +45,14 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         """Commands return their exit status; this is the one place that prints errors."""
         try:
+            working_folder()
             ctx.exit(super().invoke(ctx) or 0)
         except ReproError as error:
             click.echo(f"repro: {error}", err=True)
             ctx.exit(2)
         except KeyboardInterrupt as stop:
             click.echo("repro: interrupted", err=True)
-            ctx.exit(128 + (signal.SIGTERM if isinstance(stop, Interrupted) else signal.SIGINT))
+            ctx.exit(128 + (stop.args[0] if isinstance(stop, Interrupted) else signal.SIGINT))
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -71,11 +72,16 @@ def _print_backtraces(*_: object) -> None:
 
 
 def main() -> None:
-    harden()
     signal.signal(signal.SIGTERM, Interrupted.on_signal)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, Interrupted.on_signal)
     signal.signal(signal.SIGUSR1, _print_backtraces)
     try:
+        harden()
         group(prog_name="repro")
+    except ReproError as error:
+        click.echo(f"repro: {error}", err=True)
+        sys.exit(2)
     except Exception:
         # Python's own status, 1, would read as a finding.
         sys.excepthook(*sys.exc_info())

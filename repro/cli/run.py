@@ -11,6 +11,7 @@ from repro.cli.workload_command import OneEnvironmentCommand
 from repro.model import Outcome
 from repro.reports.summary import summary
 from repro.reports.text import describe
+from repro.workflows.failure import distinct_failures
 
 
 @click.command(cls=OneEnvironmentCommand)
@@ -23,7 +24,7 @@ def run(as_json: bool, **options: Any) -> int:
     console = RunConsole(as_json)
     batch = repro.run_all(observer=console, **options)
     results = batch.results + batch.checks
-    for result in {each.signature: each for each in reversed(results) if each.outcome.failed}.values():
+    for result, *_ in reversed(distinct_failures(results)):
         console.say(f"\n{result.case}: {describe(result)}")
     console.say("", *summary(results, batch.required, batch.machine), f"Stored in {batch.folder}")
     return 1 if batch.failed else 2 if all(each.outcome is Outcome.SKIP for each in batch.results) else 0

@@ -1,6 +1,7 @@
 """Standard streams whose failure is never mistaken for a case's."""
 
 import io
+import os
 import sys
 from typing import Any
 
@@ -22,6 +23,14 @@ class _Stream(io.FileIO):
 
 
 def harden() -> None:
+    for descriptor in range(3):
+        # A file that we open must not become a standard stream.
+        if not os.path.lexists(f"/proc/self/fd/{descriptor}"):
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    if sys.stdout is None:
+        raise ReproError("standard output is closed; to discard it, send it to /dev/null")
+    sys.stdin = sys.stdin or open(0, closefd=False)  # noqa: SIM115
+    sys.stderr = sys.stderr or open(2, "w", closefd=False)  # noqa: SIM115
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(
             io.BufferedWriter(_Stream(stream.fileno(), "w", closefd=False)),
@@ -29,7 +38,5 @@ def harden() -> None:
             errors="backslashreplace",
             line_buffering=True,
         )
-        if stream
-        else stream
         for stream in (sys.stdout, sys.stderr)
     )

@@ -11,6 +11,7 @@ import signal
 from typing import TYPE_CHECKING
 
 from repro.evidence.frames import python_frame, tidy
+from repro.evidence.rust import demangled
 from repro.machine import procfs
 from repro.model import Frame, Thread
 
@@ -61,6 +62,15 @@ def _read_native(pid: int) -> list[PyThread]:
     return threads
 
 
+def unwinds_whole(pid: int, tid: int) -> bool:
+    """Whether a thread's native frames lead back to its start."""
+    frames = next((thread.native_frames for thread in _read_native(pid) if thread.tid == tid), [])
+    return len(frames) > 2 and any(
+        _START_UP.match(frame.symbol) or (frame.symbol == "???" and "/libc." in frame.library)
+        for frame in frames[:2]
+    )
+
+
 def read_position(pid: int) -> bytes:
     """Equal for two samples if no thread's Python frames have changed."""
     threads = _read(pid, native=False)
@@ -84,7 +94,7 @@ def read_threads(pid: int, *, native: bool) -> list[Thread]:
 
 def _convert(pid: int, threads: list[PyThread]) -> list[Thread]:
     threads = [thread for thread in threads if thread.tid]
-    code = _library_code(pid)
+    code = library_code(pid)
     for frame in (frame for thread in threads for frame in thread.native_frames[-40:]):
         # libdw gives an address in generated code to the nearest library.
         if frame.symbol == "???" and not any(frame.address in span for span in code):
@@ -95,7 +105,7 @@ def _convert(pid: int, threads: list[PyThread]) -> list[Thread]:
     return [Thread(tid=t.tid, name=t.name or "", frames=tidy(_merge(t))) for t in threads]
 
 
-def _library_code(pid: int) -> list[range]:
+def library_code(pid: int) -> list[range]:
     pattern = r"^(\w+)-(\w+) ..x. \S+ \S+ \d+ +(?!/dev/zero|/memfd:)/"
     spans = re.findall(pattern, procfs.read(pid, "maps"), re.MULTILINE)
     return [range(int(start, 16), int(end, 16)) for start, end in spans]
@@ -147,6 +157,6 @@ def _legible(name: str) -> str:
 
 
 def _native_frame(frame: NativeFrame) -> Frame:
-    symbol = "" if frame.symbol == "???" else frame.symbol.partition("@")[0]
+    symbol = "" if frame.symbol == "???" else demangled(frame.symbol.partition("@")[0])
     library = "" if frame.library == "???" else frame.library
     return Frame("native", symbol[:400], library)

@@ -11,7 +11,7 @@ _SYSTEM = re.compile(
 )
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python[\d.]+t?/(?!.*-packages/)|^<frozen ")
 _BOILERPLATE = re.compile(
-    r"(std|__gnu_cxx|__cxxabiv1)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
+    r"(std|__gnu_cxx|__cxxabiv1|__rustc|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
 )
 
 
@@ -24,6 +24,9 @@ def library_name(path: str) -> str:
 
 def short_name(symbol: str) -> str:
     """A demangled name without its return type, template arguments, parameters and compiler suffixes."""
+    # Rust writes a method as `<Type>::name` or `<Type as Trait>::name`.
+    symbol = re.sub(r"^<(?:&(?:mut )?|dyn )*([\w:]+).*>(?=::\w+(::[{<].*)?$)", r"\1", symbol)
+    symbol = re.sub(r"::<impl .*?>(?=::\w+(::\{.*)?$)|::(<.*>|\{[^(]*\})$", "", symbol)
     name = re.sub(r"\(anonymous namespace\)::| \(inlined\)| \[clone .*|\[abi:\w+\]", "", symbol)
     name = re.sub(r"operator(<<|>>|<=?|>=?|->|\(\))", "operator", name)
     kept, depth = [], 0

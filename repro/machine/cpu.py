@@ -42,3 +42,8 @@ def available_memory() -> int:
     import psutil
 
     return _within_container(psutil.virtual_memory().available)
+
+
+def shared_memory() -> int:
+    """The bytes that the whole machine has in /dev/shm and the like, which no process need have mapped."""
+    return int(fields(read(Path("/proc/meminfo"))).get("Shmem", "0").split()[0]) * 1024

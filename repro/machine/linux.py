@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 X86_64 = os.uname().machine == "x86_64"
+EXIT_GROUP = 231 if X86_64 else 94
 WAIT_ALL = 0x40000000
 
 CONT, GETEVENTMSG, GETSIGINFO, SEIZE, INTERRUPT, LISTEN = 7, 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
+GETREGS, SETREGS, PC, SP = 12, 13, 16, 19
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
 _FOLLOWED = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT)
 _EXITKILL = 1 << 20
@@ -44,11 +46,35 @@ def event_message(tid: int) -> int | None:
     return None if data is None else int.from_bytes(data, "little")
 
 
-def fault_address(tid: int) -> int | None:
-    """Of the signal that a thread has stopped for; None when a process sent it."""
-    data = _fetch(GETSIGINFO, tid, 128)
-    code, address = struct.unpack_from("8xi4xQ", data) if data else (0, 0)
-    return address if 0 < code < 0x80 else None
+class Origin(NamedTuple):
+    address: int | None = None
+    """Of a fault."""
+    sender: int | None = None
+    """0 for a process outside our namespace."""
+
+
+def signal_origin(tid: int) -> Origin:
+    """Of the signal that a thread has stopped for."""
+    if (data := _fetch(GETSIGINFO, tid, 128)) is None:
+        return Origin()
+    code, detail = struct.unpack_from("8xi4xQ", data)
+    return Origin(sender=detail & 0xFFFFFFFF) if code <= 0 else Origin(detail if code < 0x80 else None)
+
+
+def registers(tid: int) -> list[int]:
+    """Of a held thread, on x86-64; `PC` and `SP` are places in the list."""
+    data = _fetch(GETREGS, tid, 27 * 8) if X86_64 else None
+    return memoryview(data or b"").cast("Q").tolist()
+
+
+def set_registers(tid: int, values: list[int]) -> bool:
+    buffer = (ctypes.c_ulong * len(values))(*values)
+    return ptrace(SETREGS, tid, ctypes.addressof(buffer))
+
+
+def copy_pipe(source: int, target: int, size: int) -> int:
+    """Without taking anything out of the source."""
+    return int(_libc.tee(source, target, ctypes.c_size_t(size), os.SPLICE_F_NONBLOCK))
 
 
 def prctl(option: int, value: int) -> None:

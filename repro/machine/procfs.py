@@ -1,6 +1,7 @@
 """Reads /proc. A process can vanish at any moment, and then reads as empty."""
 
 import os
+import re
 
 from repro.machine.files import fields
 
@@ -20,8 +21,52 @@ def link(pid: int, name: str) -> str:
         return ""
 
 
-def is_shell(pid: int) -> bool:
-    return os.path.basename(link(pid, "exe")) in ("sh", "dash", "bash", "zsh", "ksh")
+def is_readable(pid: int) -> bool:
+    """Another user's process is not, nor is one that guards its secrets."""
+    try:
+        os.readlink(f"/proc/{pid}/cwd")
+    except OSError as error:
+        return not isinstance(error, PermissionError) and pid != 1
+    return True
+
+
+def words(pid: int) -> tuple[str, ...]:
+    return tuple(read(pid, "cmdline").split("\0")[:-1])
+
+
+def variables(pid: int) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in read(pid, "environ").split("\0")[:-1])
+
+
+def ends(pid: int, descriptor: int) -> list[str]:
+    """A descriptor as `socket:[7]`, `pipe:[8] read` or `pipe:[8] write`. It may be both, or none of these."""
+    target = link(pid, f"fd/{descriptor}")
+    if not target.startswith("pipe:"):
+        return [target] if target.startswith("socket:") else []
+    access = int(fields(read(pid, f"fdinfo/{descriptor}")).get("flags", "2"), 8) & os.O_ACCMODE
+    return [
+        f"{target} {side}"
+        for side, lacks in (("read", os.O_WRONLY), ("write", os.O_RDONLY))
+        if access != lacks
+    ]
+
+
+def mapped_file(pid: int, address: int) -> str:
+    for start, end, path in re.findall(r"^(\w+)-(\w+) (?:\S+ +){4}(/.*)", read(pid, "maps"), re.MULTILINE):
+        if int(start, 16) <= address < int(end, 16):
+            return str(path)
+    return ""
+
+
+def memory_in_use(pid: int, field: str = "VmRSS") -> int:
+    """In bytes. `VmHWM` is its peak."""
+    return int(read(pid, "status").partition(f"\n{field}:")[2][:20].partition("kB")[0] or 0) * 1024
+
+
+def scheduled(tid: int) -> tuple[float, float]:
+    """The seconds for which a thread has run, and has waited for a core."""
+    ran, waited, *_ = *read(tid, "schedstat").split(), 0, 0
+    return int(ran) / 1e9, int(waited) / 1e9
 
 
 def file_size(pid: int, name: str) -> int:
@@ -56,8 +101,13 @@ def cpu_seconds(tid: int) -> float:
     return sum(map(int, stat(tid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
-def has_signal(status: dict[str, str], field: str, number: int) -> bool:
-    return bool(int(status.get(field, "0"), 16) >> (number - 1) & 1)
+def signals(tid: int, *masks: str) -> set[int]:
+    """Those in any of these masks of its status, such as `SigCgt`."""
+    text, found = read(tid, "status"), set()
+    for mask in masks:
+        bits = bin(int(text.partition(f"\n{mask}:\t")[2][:16] or "0", 16))[:1:-1]
+        found |= {bit.end() for bit in re.finditer("1", bits)}
+    return found
 
 
 def memory(pid: int, address: int, size: int) -> bytes:
@@ -72,8 +122,8 @@ def label(pid: int, root: int) -> str:
     """A process's part in its case."""
     if pid == root:
         return "main process"
-    variables = dict(entry.partition("=")[::2] for entry in read(pid, "environ").split("\0"))
+    own = variables(pid)
     for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"):
-        if variables.get(name, "").isdigit():
-            return f"rank {variables[name]}"
+        if own.get(name, "").isdigit():
+            return f"rank {own[name]}"
     return f"child process {read(pid, 'comm').strip()}".strip()

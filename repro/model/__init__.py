@@ -3,6 +3,7 @@
 from repro.model.case import Case, Description, Limits
 from repro.model.cause import Cause, CauseKind
 from repro.model.evidence import (
+    NO_CODE,
     Evidence,
     Frame,
     KernelLog,
@@ -30,7 +31,9 @@ from repro.model.machine import (
 from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
 from repro.model.packages import KEY_PACKAGES
 from repro.model.result import (
+    FAULT,
     HEAP_DAMAGE,
+    IMPORT_FAULT,
     SIGNATURE_RULES,
     Findings,
     Phase,

@@ -12,6 +12,8 @@ from repro.model.workload import AnyWorkload
 class Limits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timeout: float | None = None
     stall: float | None = None
+    memory: int | None = None
+    """Bytes, for all its processes together."""
     resources: dict[str, int] = {}
     """Soft resource limits by lower-case name: `{"stack": 1 << 30}`. -1 is unlimited."""
     writable: tuple[str, ...] | None = None

@@ -10,6 +10,7 @@ CauseKind = Literal[
     "exception",
     "signal",
     "out_of_memory",
+    "memory_limit",
     "shell_report",
     "ended_early",
     "ended_in_exit",
@@ -43,3 +44,5 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     """Others died after it."""
     then: "Cause | None" = None
     """How the main process failed after that death."""
+    after: "Cause | None" = None
+    """How a worker ended just before this failure. That may be its cause, or not."""

@@ -7,6 +7,8 @@ from msgspec import Struct
 WaitKind = Literal[
     "running", "spinning", "sleep", "lock", "gil", "child", "descriptor", "file_lock", "signal", "other"
 ]
+NO_CODE = "(an address that holds no code)"
+"""In place of a function, for the target of a wild pointer."""
 
 
 class Frame(Struct, frozen=True, omit_defaults=True):
@@ -84,6 +86,8 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     """The end of standard error for a crash, of all output for a hang."""
     silent_seconds: float | None = None
     """In a hang or timeout, the time since the last progress."""
+    address_space: int | None = None
+    """Its limit in bytes, if a process had one."""
     libraries: list[Library] = []
     kernel_log: KernelLog = KernelLog()
     known_issues: list[KnownIssue] = []

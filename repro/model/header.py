@@ -5,6 +5,7 @@ import io
 import re
 import tokenize
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -13,11 +14,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from repro.errors import ReproError
+from repro.marks import REPRO_TABLE
 from repro.model.outcome import Outcome
 
 LARGEST_SCRIPT = 64 << 20
 Seconds = Annotated[float, Meta(gt=0)]
-_OPENING = re.compile(r"^# /// script[ \t]*\n((?:#.*\n?)*)", re.MULTILINE)
+# Looser than PEP 723, so that a header which is nearly right is not taken for a comment.
+_OPENING = re.compile(
+    r"(?im)^[^\S\n]*#+[^\S\n]*/{2,4}[^\S\n]*(?:script|repro)[^\S\n]*\n((?:[^\S\n]*#.*\n?)*)"
+)
+_STRAY_TABLE = re.compile(rf"(?im)^[^\S\n]*{REPRO_TABLE}")
 
 
 class _Table(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
@@ -62,7 +68,7 @@ class Tools(Struct, frozen=True):
     repro: ReproTable | None = None
 
 
-class Header(Struct, frozen=True, rename="kebab"):
+class Header(_Table, frozen=True):
     dependencies: tuple[str, ...] = ()
     requires_python: str | None = None
     tool: Tools = Tools()
@@ -91,34 +97,56 @@ def statements(source: str) -> list[ast.stmt]:
     return []
 
 
-def find_block(source: str) -> re.Match[str] | None:
-    """The header's lines, and any comments that follow. One that is quoted in a string does not count."""
-    for block in _OPENING.finditer(source):
-        before = io.StringIO(source[: block.start()])
-        try:
+def _unquoted(pattern: re.Pattern[str], source: str, start: int = 0) -> Iterator[re.Match[str]]:
+    """A comment that is quoted in a string does not count."""
+    for found in pattern.finditer(source, start):
+        before = io.StringIO(source[: found.start()])
+        with suppress(tokenize.TokenError, SyntaxError):
             list(tokenize.generate_tokens(before.readline))
-        except (tokenize.TokenError, SyntaxError):
-            continue
-        return block
-    return None
+            yield found
+
+
+def header_lines(source: str) -> tuple[int, list[str]]:
+    """How many lines come before its content, and that content without the `#` signs."""
+    block = next(_unquoted(_OPENING, source), None)
+    if block is None:
+        return 0, []
+    plain = re.sub(r"[^\S\n\t]", " ", block[1].replace("\u200b", ""))
+    lines = [line.strip()[1:].removeprefix(" ") for line in plain.splitlines()]
+    end = next((at for at, line in enumerate(lines) if re.fullmatch(r"\s*/{2,4}", line)), None)
+    if end is None:
+        raise ValueError("no closing '# ///' line; every line up to it needs a '#'")
+    return source.count("\n", 0, block.start(1)), lines[:end]
 
 
 def read_header(script: Path) -> Header | None:
     source = read_source(script)
-    block = find_block(source)
-    if block is None:
-        return None
-    lines = [line[1:].removeprefix(" ").rstrip() for line in block[1].splitlines()]
-    if "///" not in lines:
-        raise ReproError(f"{script}: bad header: no closing '# ///' line; every line up to it needs a '#'")
-    # The blank lines make the TOML parser count lines as the script does.
-    toml = "\n" * source.count("\n", 0, block.start(1)) + "\n".join(lines[: lines.index("///")])
     try:
-        header = msgspec.toml.decode(toml, type=Header)
+        before, lines = header_lines(source)
+        for table in _unquoted(_STRAY_TABLE, source):
+            if not before <= (line := source.count("\n", 0, table.start())) < before + len(lines):
+                raise ValueError(
+                    f"the table on line {line + 1} needs a '# /// script' line above it, and '# ///' below"
+                )
+        if not before:
+            return None
+        # The blank lines make the TOML parser count lines as the script does.
+        tables = msgspec.toml.decode("\n" * before + "\n".join(lines))
+        header = msgspec.convert(tables, Header)
+        _check_spelling(tables.get("tool", {}))
         _check(header)
     except (msgspec.DecodeError, ValueError) as error:
         raise ReproError(f"{script}: bad header: {error}") from error
     return header
+
+
+def _check_spelling(tools: dict[str, object]) -> None:
+    from difflib import get_close_matches
+
+    for name, table in tools.items():
+        ours = name == "variants" or (isinstance(table, dict) and "variants" in table)
+        if name != "repro" and (ours or get_close_matches(name.lower(), ["repro"], cutoff=0.75)):
+            raise ValueError(f"[tool.{name}] should be [tool.repro]")
 
 
 def _check(header: Header) -> None:

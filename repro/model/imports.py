@@ -4,13 +4,15 @@ import ast
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from repro.errors import ReproError
 from repro.model.header import read_source, statements
 from repro.model.packages import WELL_KNOWN_IMPORTS
-from repro.model.workload import Workload
+from repro.model.workload import Script, Workload
 
 MOST_FILES = 2000
 _CATCHES_IMPORT = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
@@ -47,6 +49,18 @@ def find_imports(workload: Workload) -> Imports:
     found.possible -= found.certain
     found.guarded -= found.certain | found.possible
     return found
+
+
+def own_code(workload: Workload) -> str:
+    """Its words, the programs among them and their neighbouring modules, as far as they can be read."""
+    texts = [" ".join(workload.plain_words(""))]
+    named = (
+        Path(workload.cwd or "", word) for word in workload.named_files() if word.endswith((".py", ".sh"))
+    )
+    for script in filter(None, {workload.script, *named}):
+        with suppress(ReproError):
+            texts += map(read_source, find_imports(Script(str(script), env=workload.env)).files)
+    return "\n".join(texts)
 
 
 def _own_files(name: str, folders: list[Path]) -> list[Path]:

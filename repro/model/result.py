@@ -12,10 +12,12 @@ from repro.model.outcome import Outcome
 
 Phase = Literal["import", "run", "exit"]
 Mode = Literal["fresh", "fork"]
-SIGNATURE_RULES = 1
+SIGNATURE_RULES = 2
 """Raise it whenever one failure may get another signature or outcome than before."""
 HEAP_DAMAGE = "heap damage"
 """The symptom of a fault that the allocator noticed."""
+FAULT, IMPORT_FAULT = "fault", "fault at import"
+"""The symptoms of a failure that damaged memory or a race can move: a crash, or a hang at exit."""
 
 
 class Result(Struct, kw_only=True):
@@ -33,6 +35,8 @@ class Result(Struct, kw_only=True):
     symptoms: tuple[str, ...] = ()
     """Facts of a failure that stay true when a later release signs it in another way."""
     seconds: float = 0.0
+    peak_memory: int = 0
+    """Bytes, for the whole case; 0 if it was not measured."""
     mode: Mode = "fresh"
     proven: bool = False
     """A hang in which every thread waits on the others."""

@@ -35,10 +35,6 @@ class CaseFile(pytest.File):
             self.config.pluginmanager.register(CaseHooks(), NAME)
         try:
             header = read_header(self.path)
-            if header is None:
-                raise ReproError(
-                    f"{self.path}: bad header: [tool.repro] needs a '# /// script' line above it"
-                )
         except ReproError as error:
             raise self.CollectError(str(error)) from None
         cases = script_cases(str(self.path), header, full_size=self.config.getoption("repro_full_size"))

@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE
 """
 
+import re
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import pytest
 
 from repro.environments.options import OPTIONS
+from repro.marks import REPRO_TABLE
 
 HEADER_BYTES = 1 << 16
 
@@ -72,7 +74,8 @@ def _has_repro_table(path: Path) -> bool:
             head = file.read(HEADER_BYTES)
     except OSError:
         return False
-    if b"[tool.repro" not in head:
+    table = re.compile(REPRO_TABLE, re.IGNORECASE | re.MULTILINE)
+    if not table.search(head.decode(errors="replace")):
         return False
     import tokenize
     from contextlib import suppress
@@ -81,9 +84,7 @@ def _has_repro_table(path: Path) -> bool:
     # A test module may quote a header in a string.
     with suppress(tokenize.TokenError, SyntaxError, UnicodeError):
         for token in tokenize.tokenize(BytesIO(head).readline):
-            if token.type == tokenize.COMMENT and token.string.lstrip("# ").startswith(
-                ("[tool.repro", "[[tool.repro")
-            ):
+            if token.type == tokenize.COMMENT and table.match(token.string):
                 return True
     return False
 

@@ -3,10 +3,9 @@
 import os
 import pickle
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,8 @@ from repro.model import Case, Cause, CauseKind, Limits, Outcome, PytestTest, Res
 from repro.pytest_plugin.relay import Relay
 from repro.pytest_plugin.state import PluginState
 from repro.pytest_plugin.verdicts import ORDINARY, expected_outcomes, unreported_phase, with_verdict
+from repro.scratch import scratch_folder
+from repro.secrets import scrubbed
 
 # For a fresh interpreter to start and collect, before the test's own limit runs.
 START_SECONDS = 300
@@ -31,8 +32,11 @@ class SupervisedTests:
         self._state = PluginState.of(config)
         self._relay = Relay(config)
         config.pluginmanager.register(self._relay, "repro-relay")
-        self._sink = tempfile.NamedTemporaryFile(prefix="repro-reports-", buffering=0)  # noqa: SIM115
-        config.add_cleanup(self._sink.close)
+        scratch = ExitStack()
+        self._sink = scratch.enter_context(
+            (scratch.enter_context(scratch_folder()) / "reports").open("wb", 0)
+        )
+        config.add_cleanup(scratch.close)
         self._captured = ("", "")
 
     def run(self, item: pytest.Item, nextitem: pytest.Item | None, timeout: float | None) -> None:
@@ -96,7 +100,7 @@ class SupervisedTests:
 
     def _read_capture(self) -> tuple[str, str]:
         if capture := self._config.pluginmanager.getplugin("capturemanager"):
-            out, err = capture.read_global_capture()
+            out, err = map(scrubbed, capture.read_global_capture())
             self._captured = out[-LONGEST_OUTPUT:], err[-LONGEST_OUTPUT:]
         return self._captured
 

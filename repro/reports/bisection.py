@@ -11,7 +11,7 @@ from repro.model import Outcome
 from repro.model.packages import FAMILY, PYTHON
 from repro.reports.text import describe, printable
 from repro.reports.timeline import point_fields, yank_mark
-from repro.secrets import without_credentials
+from repro.secrets import scrubbed
 from repro.workflows.belief import Rate, Standing
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.bisection import Bisection, Side
@@ -145,13 +145,13 @@ def _commands(answer: Bisection) -> dict[str, str]:
     assert answer.good and answer.bad and answer.bad.point.telling and answer.standing
     commands, rate = {}, answer.standing.rate
     for name, side in (("good", answer.good), ("bad", answer.bad)):
-        case, about = side.case, side.case.description
+        case, about = scrubbed(side.case), side.case.description
         words = ["repro", "run", *case.workload.harness_words(about.variant), *side.options]
         for option, seconds in (("--timeout", case.limits.timeout), ("--stall", case.limits.stall)):
             words += [option, f"{seconds:.4g}"] if seconds and hit_limit(answer.bad.point.telling) else []
         words += [] if rate.steady else ["--repeat", str(math.ceil(4 * rate.runs / rate.failures))]
         words += ["--", *case.workload.args[-len(about.given_args) :]] if about.given_args else []
-        commands[name] = without_credentials(" ".join([*assignments(case.workload.env), shlex.join(words)]))
+        commands[name] = " ".join([*assignments(case.workload.env), scrubbed(shlex.join(words))])
     return commands
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from repro.model import Outcome, Result, by_case, is_check, most_telling
 from repro.reports.next_step import bisect_commands
-from repro.reports.summary import Line, gpu_notes, outcome_counts
+from repro.reports.summary import Line, gpu_notes, outcome_counts, warning_lines
 from repro.reports.text import printable
 from repro.store.facts import in_brief
 from repro.store.runs import Run
@@ -98,7 +98,7 @@ def night_lines(comparison: Comparison, run: Run) -> list[Line | str]:
         verdict = Line(f"No regression against {comparison.old.run}.", "green")
     counts = outcome_counts([result for result in run.results if not is_check(result.case)])
     notes = gpu_notes(run.info.fingerprint, run.results)
-    return [comparison_text(comparison, run), "", *notes, counts, verdict]
+    return [comparison_text(comparison, run), "", *warning_lines(run.results), *notes, counts, verdict]
 
 
 def title(difference: Difference) -> str:

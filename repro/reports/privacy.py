@@ -1,42 +1,22 @@
 """Removes who and where from text that will be made public."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from repro.model import Identity
-from repro.secrets import is_secret, without_credentials
+from repro.secrets import scrubbed, scrubbed_source
+from repro.secrets.removal import PROSE
 
 # These identify nobody, and as words they mean other things.
 _COMMON = """
 root user admin ubuntu debian linux runner docker localhost dev app ci test build main data model tmp lib
 node worker train python torch pytorch gpu cpu cuda xpu intel nvidia amd
 """
-_ASSIGNMENT = re.compile(r"\b([A-Z][A-Z\d_]*)=(?:'[^']*'|\"[^\"]*\"|[^\s'\"]+)")
-_SET_IN_SCRIPT = re.compile(
-    r"""(?:environ\[|environ\.setdefault\(|putenv\()['"](\w+)['"][\]\s=,]+['"]([^'"\n]+)"""
-)
-# A shorter value, such as "1" or "true", would match text that is no secret.
-_SHORTEST_SECRET = 6
 _ANY_HOME = re.compile(r"(?<![\w.~-])/(?:home|Users)/[^/\s'\"`:]+")
-# A comment or a string literal of Python.
-_PROSE = re.compile(r"""#[^\n]*|(\"\"\"|'''|"|')(?:\\.|(?!\1)[^\\])*\1""", re.DOTALL)
-
-
-def variables_set_in(source: str) -> dict[str, str]:
-    return dict(_SET_IN_SCRIPT.findall(source))
 
 
 class Scrubber:
-    def __init__(
-        self, identities: Iterable[Identity], variables: Iterable[Mapping[str, str | None]] = ()
-    ) -> None:
-        """The values of the secret ones among `variables` are removed wherever they stand."""
-        self._secrets = {
-            value
-            for each in variables
-            for name, value in each.items()
-            if value and len(value) >= _SHORTEST_SECRET and is_secret(name)
-        }
+    def __init__(self, identities: Iterable[Identity]) -> None:
         self._homes: set[str] = set()
         self._names: dict[str, str] = {}
         for identity in identities:
@@ -46,10 +26,7 @@ class Scrubber:
             self._names[identity.user.lower()] = "USER"
 
     def __call__(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "REMOVED")
-        text = _ASSIGNMENT.sub(lambda found: f"{found[1]}=REMOVED" if is_secret(found[1]) else found[0], text)
-        text = without_credentials(text)
+        text = scrubbed(text)
         for home in sorted(filter(None, self._homes), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w-]|\.\w)", "~", text)
         text = _ANY_HOME.sub("~", text)
@@ -63,7 +40,8 @@ class Scrubber:
 
     def script(self, source: str) -> str:
         """Leaves the code alone, so that a variable that shares the user's name still works."""
-        return _PROSE.sub(
+        source = scrubbed_source(source)
+        return PROSE.sub(
             lambda found: self._literal(found[0], source[max(found.start() - 2, 0) : found.start()]), source
         )
 

@@ -8,6 +8,7 @@ from repro.machine.checks import untested_gpus, why_untested
 from repro.model import Fingerprint, Outcome, Result, is_check
 from repro.reports.text import printable
 from repro.workflows.discovery import is_required
+from repro.workflows.failure import distinct_failures
 
 # In a longer run, the table leaves out the passes that need no remark.
 MOST_ROWS = 100
@@ -64,10 +65,23 @@ def summary(
     if rows:
         yield Line(f"{'variant':{width}}  {'outcome':9} {'time':>8}  reason")
     yield from (row(result, width, said) for result, said in rows)
-    yield from _grouped("warning", [(text, r.case) for r in results for text in r.warnings], fewest=1)
-    yield from _grouped("one failure", [(r.signature, r.case) for r in results if r.signature], fewest=2)
+    yield from warning_lines(results)
+    failures = [(_name_of(runs), run.case) for runs in distinct_failures(results) for run in runs]
+    yield from _grouped("one failure", failures, fewest=2)
     yield from (Line(printable(note), "yellow") for note in notes)
     yield Line(outcome_counts(results))
+
+
+def warning_lines(results: Sequence[Result]) -> Iterator[Line]:
+    return _grouped("warning", [(text, r.case) for r in results for text in r.warnings], fewest=1)
+
+
+def _name_of(runs: Sequence[Result]) -> str:
+    first, *others = dict.fromkeys(str(run.signature) for run in runs)
+    if not others:
+        return first
+    places = "".join(f"\n    {place}" for place in (first, *others))
+    return f"it wanders, so each line is only where it surfaced:{places}"
 
 
 def gpu_notes(machine: Fingerprint, results: Sequence[Result]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from repro.errors import ReproError
@@ -10,12 +10,14 @@ from repro.machine.fingerprint import identify
 from repro.model import Case, Command, Findings, Result, by_case, most_telling
 from repro.model.header import read_source
 from repro.reports.grid import OUTPUT_TAIL
-from repro.reports.privacy import Scrubber, variables_set_in
+from repro.reports.privacy import Scrubber
 from repro.reports.templating import render
 from repro.reports.text import describe
+from repro.secrets import learn
 from repro.store.facts import DRIVER_SECTIONS, facts_of
 from repro.store.runs import Run
-from repro.store.snapshot import failure_identity, tally
+from repro.store.snapshot import tally
+from repro.workflows.failure import distinct_failures
 from repro.workflows.shell import shell_command
 
 _RELEVANT = re.compile(r"torch|intel|triton|nvidia|cuda|mkl|onednn|oneccl|dpcpp|opencl|^numpy$|^Python$")
@@ -74,22 +76,17 @@ def upstream_report(run: Run, result: Result, findings: Iterable[Findings] = ())
     rows += [("stack limit", facts["limits"].get("stack", "")), *run.info.fingerprint.variables.items()]
     control = results.get(case.description.control or "", [])
     source, certain = _script(run, case)
-    specs = [
-        each.spec for each in run.results if each.spec and each.spec.workload.script == case.workload.script
-    ]
-    variables: list[Mapping[str, str | None]] = [
-        os.environ,
-        variables_set_in(source),
-        *(spec.workload.env for spec in specs),
-    ]
-    scrub = Scrubber([run.info.identity, identify()], variables)
-    known = [each for each in findings if each.case == result.case and each.signature == result.signature]
+    learn(os.environ, source=source)
+    scrub = Scrubber([run.info.identity, identify()])
+    same = next(runs for runs in distinct_failures(ran) if result in runs)
+    signatures = {each.signature for each in same}
+    known = [each for each in findings if each.case == result.case and each.signature in signatures]
     workarounds = next((each.workarounds for each in known if each.workarounds), [])
     return render(
         "upstream.md",
         title=scrub(f"{result.outcome}: {result.reason}"),
         case=scrub(result.case),
-        hits=sum(each.outcome.failed and failure_identity(each) == failure_identity(result) for each in ran),
+        hits=len(same),
         runs=tally(ran).runs,
         suspect=scrub(result.suspect),
         script=scrub.script(source),

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from repro.disk import encode, replace_file, writing
 from repro.errors import ReproError
 from repro.model import Identity
+from repro.secrets import scrubbed
 from repro.store import format_1
 from repro.store.facts import facts_of
 from repro.store.records import RunInfo, read_versioned
@@ -36,6 +37,8 @@ def read_baseline(path: Path) -> Snapshot:
             "then `repro accept --baseline FILE`"
         )
     baseline = read_versioned(path, Snapshot, f"the baseline {path}")
+    if baseline.format == 1:
+        baseline.cases = {scrubbed(case): scrubbed(tally) for case, tally in baseline.cases.items()}
     for case, tally in baseline.cases.items():
         if not tally.consistent:
             raise ReproError(

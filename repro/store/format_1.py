@@ -1,4 +1,4 @@
-"""Migrates what was stored in format 1. The files stay as they are."""
+"""Migrates what was stored in format 1. The files stay as they are, but what is read has no secrets."""
 
 import re
 import shlex
@@ -9,6 +9,8 @@ import msgspec
 
 from repro.evidence.symbols import is_system
 from repro.model import CRASH_BY_SIGNAL, HEAP_DAMAGE, Frame
+from repro.secrets import learn, scrubbed
+from repro.store.records import Record
 
 Json = dict[str, Any]
 _SIGNALS = {outcome.value: name for name, outcome in CRASH_BY_SIGNAL.items()} | {"stack overflow": "SIGSEGV"}
@@ -33,14 +35,14 @@ def symptoms(signature: str) -> list[str]:
     return list(found)[:1]
 
 
-def record(line: bytes) -> bytes:
+def record(line: bytes, decoder: msgspec.json.Decoder[Record]) -> Record:
     """A line that is not a record of format 1 is left for the reader to count as damaged."""
     with suppress(AttributeError, KeyError, TypeError):
         data = msgspec.json.decode(line)
         for part in (data, *data.get("incomplete", ())):
             _migrate(part)
-        return msgspec.json.encode(data)
-    return line
+        line = msgspec.json.encode(data)
+    return scrubbed(decoder.decode(line))
 
 
 def _migrate(part: Json) -> None:
@@ -55,6 +57,7 @@ def _migrate(part: Json) -> None:
 def _case(flat: Json) -> Json:
     """Each part takes the fields that are its own, and passes over the rest."""
     name, script, args = flat["name"], flat.get("script"), flat.get("args", [])
+    learn(flat.get("env", {}), [flat.get("command") or "", *args])
     what = {"kind": "script", "path": script} if script else {"kind": "command", "line": flat["command"]}
     given: list[str] = next((args[at:] for at in range(len(args)) if f" {shlex.join(args[at:])}" in name), [])
     return {

@@ -1,4 +1,4 @@
-"""Writing a run."""
+"""Writing a run. Secrets are removed from all of it here."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ from repro.disk import Place, encode, replace_file, sync_folder, writing
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify, take_fingerprint
 from repro.model import SIGNATURE_RULES, Api, Case, Driver, Environment, Findings, Result
-from repro.secrets import without_credentials
+from repro.secrets import learn, scrubbed
 from repro.store import records
 from repro.store.records import NightlyPlan, RunInfo, read_info
 
@@ -27,10 +27,12 @@ def describe_run(
     machine: str | None = None, plan: NightlyPlan | None = None, argv: list[str] | None = None
 ) -> RunInfo:
     """A run that starts here and now."""
+    argv = argv or sys.argv
+    learn(os.environ, argv)
     return RunInfo(
         signature_rules=SIGNATURE_RULES,
         started=datetime.now(timezone.utc),
-        argv=[without_credentials(argument) for argument in argv or sys.argv],
+        argv=argv,
         cwd=os.getcwd(),
         identity=identify(machine),
         fingerprint=take_fingerprint(),
@@ -48,7 +50,7 @@ def open_run(results: Path, info: RunInfo, key: str) -> Path:
     folder = run_folder(results, info, key)
     with writing(results):
         (folder / "output").mkdir(parents=True, exist_ok=True)
-        replace_file(folder / "run.json", encode(info))
+        replace_file(folder / "run.json", encode(scrubbed(info)))
         sync_folder(folder.parent)
     return folder
 
@@ -96,15 +98,16 @@ class Journal:
 
     def end(self, result: Result, *, sync: bool = True) -> Result:
         """Returns the result as stored, with its output moved to a file."""
+        result = scrubbed(result)
         try:
             stored = self._store_output(result, sync=sync and result.outcome.failed)
         except ReproError as error:
             # The verdict may still fit where the output did not.
-            self.append(
+            self._write(
                 records.Ended(replace(result, output="", warnings=[*result.warnings, str(error)])), sync
             )
             raise
-        self.append(records.Ended(stored), sync)
+        self._write(records.Ended(stored), sync)
         return stored
 
     def keep_script(self, case: str, source: str) -> None:
@@ -138,6 +141,9 @@ class Journal:
         return replace(result, output="", output_file=name)
 
     def append(self, record: records.Record, sync: bool) -> None:
+        self._write(scrubbed(record), sync)
+
+    def _write(self, record: records.Record, sync: bool) -> None:
         line = memoryview(encode(record) + b"\n")
         with writing(self.folder):
             start = self._file.tell()

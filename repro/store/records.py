@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from repro.disk import reading
+from repro.disk import read_text
 from repro.errors import ReproError
 from repro.model import Api, Case, Driver, Environment, Findings, Fingerprint, Identity, Result
 
@@ -91,8 +91,7 @@ class _Versioned(msgspec.Struct):
 
 def read_versioned(path: Path, kind: type[T], what: str) -> T:
     """`what` names the thing for a person: "the run results/20270101-020000-a1b2c3"."""
-    with reading(path):
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    data = read_text(path, what)
     try:
         version = msgspec.json.decode(data, type=_Versioned).format
         if version > FORMAT_VERSION:

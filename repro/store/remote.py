@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from repro.disk import encode
 from repro.model import Result
+from repro.secrets import scrubbed
 from repro.store.journal import Journal, open_run
 from repro.store.records import Ended, Finished, Record, RunInfo
 
@@ -27,17 +28,20 @@ class RemoteJournal(Journal):
         """`folder` is where the other machine will store it."""
         self._start(folder, opening.info)
         self._send = send
-        send(encode(opening))
+        send(encode(scrubbed(opening)))
 
     def close(self, *, finished: bool) -> None:
         if finished:
             self.append(Finished(), sync=True)
 
     def end(self, result: Result, *, sync: bool = True) -> Result:
-        self.append(Ended(result), sync)
+        result = super().end(result, sync=sync)
         return replace(result, output="", other_run=result.other_run and replace(result.other_run, output=""))
 
-    def append(self, record: Record, sync: bool) -> None:
+    def _store_output(self, result: Result, *, sync: bool) -> Result:
+        return result
+
+    def _write(self, record: Record, sync: bool) -> None:
         self._send(encode((record, sync)))
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from repro.disk import reading
 from repro.errors import ReproError
 from repro.model import Api, Cause, Driver, Environment, Findings, Outcome, Result
+from repro.secrets import scrubbed
 from repro.store import format_1, records
 from repro.store.records import RunInfo, read_info
 
@@ -35,7 +36,8 @@ class Run(Struct, kw_only=True):
     damaged_lines: int = 0
 
     def output(self, result: Result) -> str:
-        return read_output(self.folder, result)
+        output = read_output(self.folder, result)
+        return scrubbed(output) if self.info.format == 1 else output
 
 
 def read_output(run: Path, result: Result) -> str:
@@ -105,7 +107,7 @@ def _replay(run: Run, name: str, file: BinaryIO) -> None:
         if not line.endswith(b"\n"):
             break
         try:
-            record = _DECODER.decode(format_1.record(line) if run.info.format == 1 else line)
+            record = format_1.record(line, _DECODER) if run.info.format == 1 else _DECODER.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
             run.damaged_lines += 1
             cut_off.update(running)

@@ -10,6 +10,7 @@ from repro.machine.cpu import available_memory, read_cpu
 from repro.machine.gpus import read_gpus
 from repro.model import Case, Command, Description, Limits, Outcome, Result, Script, is_check
 from repro.model.header import FullSize, Header, ReproTable, Variant, read_header
+from repro.secrets import learn, scrubbed
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -24,7 +25,8 @@ def command_case(command: str) -> Case:
         raise ReproError("give the command as one string, as you would type it into a shell")
     if not command.strip():
         raise ReproError("the command is empty")
-    return Case(command, Command(command))
+    learn(os.environ, [command])
+    return Case(scrubbed(command), Command(command))
 
 
 def find_cases(paths: Sequence[str], args: Sequence[str] = (), *, full_size: bool = False) -> list[Case]:
@@ -71,7 +73,8 @@ def script_cases(
     table = header.tool.repro or ReproTable()
     size = table.full_size
     base = case_name(script)
-    suffix = f" {shlex.join(args)}" if args else ""
+    learn(os.environ, args)
+    suffix = f" {shlex.join(scrubbed(Script(script, args=tuple(args))).args)}" if args else ""
     # A control at another size would control nothing.
     as_reported = {name for v in table.variants if v.reported for name in (v.name, v.control)} or {""}
     affordable = size is not None and can_run_full_size(size)

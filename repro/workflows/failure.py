@@ -1,13 +1,18 @@
 """The one test of "is this the failure?", for nightly and for every search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from repro.model import Outcome, Result
+from repro.model import FAULT, HEAP_DAMAGE, IMPORT_FAULT, Outcome, Result, by_case
 
 Judgement = Literal["good", "bad", "untestable"]
+STEADY_FAILURES = 8
+"""A fault that strikes in one place so many times does not wander."""
+SECOND_LOOKS = 4
+"""The runs that a search gives a crash in a new place to show up in a known one."""
 _CANNOT_IMPORT = ("ImportError", "ModuleNotFoundError")
 
 
@@ -26,11 +31,42 @@ def same_failure(first: Signed | Result, second: Signed | Result, *, other_rules
     return other_rules and bool(fewer) and fewer <= more
 
 
+def kind_of_fault(failure: Signed | Result) -> str | None:
+    """Two failures of one kind may be one bug that strikes in different places."""
+    if HEAP_DAMAGE in failure.symptoms:
+        return FAULT
+    return next((kind for kind in (FAULT, IMPORT_FAULT) if kind in failure.symptoms), None)
+
+
+def wandering(runs: Iterable[Signed | Result]) -> set[str]:
+    """The kinds of fault that struck in several places, in runs of one case that differ in nothing."""
+    places = Counter(kind for kind, _ in {(kind_of_fault(run), run.signature) for run in runs})
+    return {kind for kind, count in places.items() if kind and count > 1}
+
+
+def distinct_failures(results: Iterable[Result]) -> list[list[Result]]:
+    """The failed runs, by signature; but those of a case whose fault wanders stay together."""
+    groups: dict[object, list[Result]] = {}
+    for case, runs in by_case(result for result in results if result.outcome.failed).items():
+        moving = wandering(runs)
+        for run in runs:
+            kind = kind_of_fault(run)
+            groups.setdefault((case, kind) if kind in moving else run.signature, []).append(run)
+    return list(groups.values())
+
+
 class Failure(ABC):
     """What a search follows. A signature, an output or a measurement can stand behind it."""
 
     @abstractmethod
     def shows(self, result: Result) -> bool: ...
+
+    def may_wander_to(self, result: Result) -> bool:
+        """Whether further examples could show this run to have it after all."""
+        return False
+
+    def add_examples(self, runs: Iterable[Result]) -> None:  # noqa: B027
+        """More runs of the very case and environment in which it was first seen."""
 
     def is_clear_of(self, result: Result) -> bool:
         """Whether a run without the failure came far enough to have shown it."""
@@ -42,7 +78,7 @@ class Failure(ABC):
 
 @dataclass(frozen=True)
 class BySignature(Failure):
-    examples: Sequence[Result]
+    examples: list[Result]
     by_outcome: bool = False
     """A crash need only resemble an example."""
     no_weaker: bool = False
@@ -51,11 +87,19 @@ class BySignature(Failure):
     """If this ended in a clean exception, so may others."""
 
     def shows(self, result: Result) -> bool:
+        wandered = kind_of_fault(result) in wandering(self.examples)
         return any(
-            (same_failure(example, result) or (self.by_outcome and resembles(example, result)))
+            (same_failure(example, result) or wandered or (self.by_outcome and resembles(example, result)))
             and not (self.no_weaker and _is_weaker(result, example))
             for example in self.examples
         )
+
+    def may_wander_to(self, result: Result) -> bool:
+        kind = kind_of_fault(result)
+        return kind is not None and kind == kind_of_fault(self.examples[0]) and not self.shows(result)
+
+    def add_examples(self, runs: Iterable[Result]) -> None:
+        self.examples.extend(filter(self.may_wander_to, runs))
 
     def is_clear_of(self, result: Result) -> bool:
         good, failure = self.good_run, self.examples[0]

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from repro.disk import Place, Places
 from repro.environments.choice import EnvironmentChoice, listed
-from repro.errors import ReproError, check_range
+from repro.errors import ReproError, check_range, working_folder
 from repro.machine.visibility import on_each_gpu
 from repro.model import Case
 from repro.observer import Observer
@@ -51,6 +51,7 @@ _OF_RUNS = RunOptions.__optional_keys__ - Options.__optional_keys__
 def start(
     workloads: Places | None, options: Options, *, full_size: bool = False
 ) -> tuple[Session, list[Case]]:
+    working_folder()
     rest: dict[str, Any] = dict(options)
     command, variant = rest.pop("command", None), rest.pop("variant", None)
     args, given = listed(rest.pop("args", ())), rest.pop("env", None) or {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from repro.environments.cache.kernel_caches import without_kernel_caches
 from repro.model import Case, Command
-from repro.secrets import is_secret
+from repro.secrets import scrubbed
 
 ULIMIT_FLAGS = {"stack": "-s", "as": "-v", "data": "-d", "memlock": "-l", "nofile": "-n", "nproc": "-u"}
 _COUNTS = ("nofile", "nproc")
@@ -17,17 +17,15 @@ def _ulimit(name: str, value: int) -> str:
 
 
 def assignments(env: Mapping[str, str | None]) -> list[str]:
-    """The words that go in front of a program, with no secret among them."""
+    """The words that go in front of a program."""
     unset = [word for name, value in env.items() if value is None for word in ("-u", shlex.quote(name))]
-    shown = (
-        (name, "REMOVED" if is_secret(name) else value) for name, value in env.items() if value is not None
-    )
+    shown = ((name, value) for name, value in env.items() if value is not None)
     return ["env"] * bool(unset) + unset + [f"{name}={shlex.quote(value)}" for name, value in shown]
 
 
 def shell_command(case: Case, python: str = "python") -> str:
-    """Runs the case without the harness, and leaves the shell as it was."""
-    workload = case.workload
+    """Runs the case without the harness, and leaves the shell as it was. It holds no secret."""
+    workload = scrubbed(case.workload)
     limits = [_ulimit(name, value) for name, value in case.limits.resources.items() if name in ULIMIT_FLAGS]
     words = assignments(without_kernel_caches(workload.env))
     if isinstance(workload, Command) and not (words or limits):

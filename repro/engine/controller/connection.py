@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Request
+from repro.engine.controller.inheritance import Inputs
 from repro.engine.verdict.observation import Observation
 from repro.engine.worker._repro_notes import new_notes
 from repro.model import Process
@@ -31,7 +32,7 @@ def request_backtraces(listener: BacktraceListener) -> None:
 
 
 class Connection:
-    def __init__(self) -> None:
+    def __init__(self, inputs: Inputs) -> None:
         ours, theirs = socket.socketpair()
         self.notes = new_notes()
         self.gate, gate = os.pipe()
@@ -46,9 +47,9 @@ class Connection:
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-S", "-c", _START, *path, *map(str, passed)],
-                stdin=subprocess.DEVNULL,
+                stdin=None if inputs.stdin else subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=passed,
+                pass_fds=(*passed, *inputs.descriptors),
                 start_new_session=True,
                 # libdw would go to the network for symbols while the case is held.
                 env=os.environ | {"DEBUGINFOD_URLS": ""},

@@ -3,30 +3,48 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from repro.engine.channel import Request
 from repro.engine.controller.connection import Connection
 from repro.engine.controller.function import Forker, Function
+from repro.engine.controller.inheritance import Inputs
 from repro.engine.controller.lookahead import Lookahead, Upcoming
 from repro.engine.controller.request import Fork, request_for
 from repro.engine.controller.requirements import unmet_requirement, versions_under_test
 from repro.engine.verdict.classify import classify
+from repro.engine.verdict.known_issues import known_issues
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.result import build_result, settle, unrun
+from repro.errors import ReproError
 from repro.machine.interpreters import probe
 from repro.model import Case, Cause, Environment, Outcome, Result, Workload
+from repro.model.imports import own_code
 from repro.observer import OutputListener
+from repro.secrets import remember, scrubbed
+
+
+def _without_secrets(seen: Observation) -> Observation:
+    """Before its words are cut or reworded, after which a secret could not be recognised."""
+    remember(seen.secrets)
+    for name in ("output", "stdout_tail", "stderr_tail", "ending"):
+        setattr(seen, name, scrubbed(getattr(seen, name)))
+    for death in filter(None, (seen.death, *seen.child_deaths)):
+        death.last_words = scrubbed(death.last_words)
+    return seen
 
 
 class Engine:
     def __init__(self) -> None:
         self.interrupted: Result | None = None
         """The case that Ctrl-C or SIGTERM cut short, with its backtraces."""
+        self.last_environment: Environment | None = None
+        """The one that the last command turned out to run in."""
         self._connection: Connection | None = None
-        self._lookahead = Lookahead()
+        self._inputs = Inputs()
+        self._lookahead = Lookahead(self._inputs)
         self._forker = Forker()
         self._environments: dict[tuple[str, str], Environment] = {}
 
@@ -44,14 +62,28 @@ class Engine:
     def connection(self) -> Connection:
         if self._connection and self._connection.process.poll() is not None:
             self.close()
-        self._connection = self._connection or Connection()
+        self._connection = self._connection or Connection(self._inputs)
         return self._connection
 
     def environment(self, python: str, workload: Workload) -> Environment:
-        key = python, workload.variable("PYTHONPATH")
-        if key not in self._environments:
-            self._environments[key] = probe(*key).environment()
-        return self._environments[key]
+        return self._probed(python, workload.variable("PYTHONPATH"))
+
+    def has(self, recorded: Environment) -> bool:
+        return recorded in self._environments.values() or recorded == self.environment(
+            recorded.python, Workload()
+        )
+
+    def _probed(self, python: str, pythonpath: str) -> Environment:
+        if (python, pythonpath) not in self._environments:
+            self._environments[python, pythonpath] = probe(python, pythonpath).environment()
+        return self._environments[python, pythonpath]
+
+    def _environment_of(self, seen: Observation) -> Environment | None:
+        """That of the Python which did the most of a command's work, if we can still ask it."""
+        self.last_environment = None
+        with suppress(ReproError):
+            self.last_environment = self._probed(*seen.pythons[0]) if seen.pythons else None
+        return self.last_environment
 
     def run(
         self,
@@ -65,7 +97,7 @@ class Engine:
         upcoming: Upcoming | None = None,
     ) -> Result:
         """`body` is started in place of a workload that cannot start by itself, such as a collected test."""
-        self.interrupted = None
+        self.interrupted = self.last_environment = None
         connection = self.connection()
         environment = self.environment(python, case.workload)
         python, versions = environment.python, versions_under_test(case.workload, environment)
@@ -74,14 +106,20 @@ class Engine:
             return replace(skipped, python=python, versions=versions)
 
         def finish(seen: Observation) -> Result:
-            verdict = classify(seen)
+            verdict = classify(_without_secrets(seen))
             if isinstance(body, Function) and verdict.outcome.failed:
-                seen.stdout_tail, seen.stderr_tail = body.read_output()
+                seen.stdout_tail, seen.stderr_tail = scrubbed(body.read_output())
                 seen.output = seen.stdout_tail + seen.stderr_tail
-            return replace(build_result(case, seen, verdict, versions), python=python)
+            ran = self._environment_of(seen) if seen.kind == "command" else environment
+            result = build_result(case, seen, verdict, versions_under_test(case.workload, ran) if ran else {})
+            if result.outcome.failed:
+                result.evidence.known_issues = known_issues(result, cache(partial(own_code, case.workload)))
+            return replace(result, python=ran.python if ran else "")
 
         if isinstance(body, Function):
             return self._supervise(self._forker.fork(body, case.limits, connection), finish)
+        # The children of a fork server would share what they read.
+        fork = not self._inputs.claim(case.workload) and fork
         request = request_for(body or case.workload, case.limits, python, fork=fork)
         on_exiting = upcoming and partial(self._lookahead.start_next, request, upcoming)
         result = self._supervise(replace(request, echo=bool(on_output)), finish, on_output, on_exiting)

@@ -43,6 +43,8 @@ class Forker:
         sys.stderr.flush()
         pid = os.fork()
         if pid == 0:
+            if limits.stall:
+                os.environ["PYTHONUNBUFFERED"] = "1"
             _be_child(connection, (ready, child_end), function)
         os.close(child_end)
         if self._yama:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from repro.engine.channel import Request
 from repro.engine.controller.connection import Connection
+from repro.engine.controller.inheritance import Inputs
 from repro.engine.controller.request import request_for
 from repro.errors import ReproError
 from repro.model import Case
@@ -26,7 +27,8 @@ class Upcoming(NamedTuple):
 
 
 class Lookahead:
-    def __init__(self) -> None:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
         self._spare: Connection | None = None
         self._started: Request | None = None
         self._series: tuple[object, ...] = ()
@@ -38,11 +40,12 @@ class Lookahead:
         with suppress(ReproError):
             for case in upcoming.cases if len(os.sched_getaffinity(0)) > 1 else ():
                 found.append((case, request_for(case.workload, case.limits, exiting.program, fork=True)))
-                if _series(found[-1][1]) != series or case.description.device not in (None, "cpu"):
+                on_cpu = case.description.device in (None, "cpu")
+                if _series(found[-1][1]) != series or not on_cpu or self._inputs.read_by(case.workload):
                     return
                 if len(found) == needed:
                     upcoming.announce(found[0][0])
-                    self._spare = self._spare or Connection()
+                    self._spare = self._spare or Connection(self._inputs)
                     self._series, self._started = series, found[0][1]
                     self._spare.send(self._started)
                     return

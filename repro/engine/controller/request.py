@@ -7,11 +7,13 @@ from typing import Literal
 from msgspec.structs import replace
 
 from repro.engine.channel import Request
-from repro.errors import ReproError
+from repro.errors import ReproError, working_folder
 from repro.model import Command, Limits, Script, Workload
 
 Fork = bool | Literal["auto"]
 """`auto` forks only where there is an import to save."""
+# These would not be there under plain `python`, and one changes with every item.
+_SET_BY_PYTEST = re.compile(r"PYTEST_(CURRENT_TEST|VERSION|XDIST_(WORKER|TESTRUNUID))")
 # In a command's place: after a separator, assignments and wrappers.
 _RUNS_A_DEBUGGER = re.compile(
     r"(^|[;&|(\n])\s*((\w+=\S*|exec|env|time|nice|timeout \S+)\s+)*(\S*/)?"
@@ -31,9 +33,10 @@ def needs_self_report(*paths: str) -> bool:
 
 
 def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) -> Request:
-    # pytest's own variables would not be there under plain `python`, and one changes with every item.
-    env = {n: v for n, v in workload.variables().items() if n in workload.env or not n.startswith("PYTEST_")}
-    cwd = os.path.abspath(workload.cwd or ".")
+    env = {n: v for n, v in workload.variables().items() if n in workload.env or not _SET_BY_PYTEST.match(n)}
+    # Or a Python that prints steadily would look silent, and lose its last words in a crash.
+    env["PYTHONUNBUFFERED"] = env.get("PYTHONUNBUFFERED", "").strip("0") or "1"
+    cwd = os.path.normpath(os.path.join(working_folder(), workload.cwd or "."))
     if not os.path.isdir(cwd):
         raise ReproError(f"the working folder {cwd} does not exist")
     request = Request(kind="script", limits=limits, program=python, args=workload.args, env=env, cwd=cwd)

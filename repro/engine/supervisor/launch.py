@@ -1,6 +1,5 @@
 """Gets a case's main process to the gate: fresh, from a fork server, or forked by the controller."""
 
-import fcntl
 import os
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from repro.engine.supervisor.spawn import Ends, spawn, write_job
 from repro.engine.worker._repro_notes import Notes, new_notes
 from repro.machine import procfs
 from repro.machine.linux import forbid_core_file
+from repro.machine.pipes import enlarge
 
 
 class FunctionEnds(NamedTuple):
@@ -60,8 +60,7 @@ class Launch(ExitStack):
         ours, theirs = os.pipe()
         self.callback(os.close, ours)
         os.set_blocking(ours, False)
-        with suppress(OSError):
-            fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, 1 << 20)
+        enlarge(ours)
         self.pipes[ours] = descriptor
         return theirs
 

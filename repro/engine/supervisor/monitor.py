@@ -6,22 +6,30 @@ import signal
 import time
 
 from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional
+from repro.engine.supervisor.census import Census
+from repro.engine.supervisor.clock import TICK, Clock
 from repro.engine.supervisor.launch import Launch
 from repro.engine.supervisor.output import Pipes
-from repro.engine.supervisor.progress import Clock, Progress
+from repro.engine.supervisor.progress import Progress, output_elsewhere
 from repro.engine.supervisor.script_notes import apply_notes
 from repro.engine.supervisor.traced_tree import TracedTree
 from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.engine.verdict.observation import Ending, Observation, Stop
+from repro.engine.worker._repro_self_report import FORCE_FRAMES
 from repro.engine.worker._repro_server import DEVICES
 from repro.evidence.deadlock import DeadlockProof
 from repro.evidence.kernel_log import KernelWindow
-from repro.evidence.timers import may_have_set_an_alarm
+from repro.evidence.outsiders import unseen_outsider_can_wake
+from repro.evidence.signals import code_expects_a_signal, expects_a_signal
+from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
+from repro.machine.cpu import shared_memory
 from repro.model import Process
 
-TICK = 0.2
+MEMORY_TICK = 0.02
+# A scheduler that ends the case will tell the harness too, but may do so later.
+PREEMPTION_SECONDS = 2.0
 # For helpers that tidy up when their parent ends, such as multiprocessing's resource tracker.
 GRACE_SECONDS = 0.3
 KILL_SECONDS = 3.0
@@ -38,7 +46,10 @@ class Monitor:
         self._limit = self._deadline = request.limits.timeout or math.inf
         self._stall = request.limits.stall or math.inf
         self._progress = Progress()
-        self._proof: DeadlockProof | None = DeadlockProof()
+        self._proof = DeadlockProof()
+        self._doubted: object = None
+        """How the case stood when a proof last fell short. It is not tried again until that changes."""
+        self._shared_memory = shared_memory() if request.limits.memory else 0
         self._announces_exit = launch.forked and bool(request.preload)
         self._stopped: list[Process] = []
         self._clock = Clock()
@@ -47,12 +58,12 @@ class Monitor:
         self._kernel = KernelWindow()
 
     def _follow(self) -> Tree:
-        tracer = Tracer()
+        tracer, census = Tracer(), Census(self._launch.pid, self._clock, self._output.last_words)
         if self._launch.request.trace and tracer.seize(self._launch.pid):
-            return TracedTree(self._launch, self._clock, tracer, self._note_end)
+            return TracedTree(self._launch, self._clock, census, tracer, self._note_end)
         from repro.engine.supervisor.untraced_tree import UntracedTree
 
-        return UntracedTree(self._launch, self._clock)
+        return UntracedTree(self._launch, self._clock, census)
 
     def run(self) -> Observation:
         try:
@@ -60,11 +71,12 @@ class Monitor:
                 self._output.take(descriptor, data)
             next_look = min(TICK, self._deadline)
             while self._is_running():
-                self._wait(min(next_look - self._clock.now(), self._announce_exit()))
-                if self._clock.now() >= next_look:
+                self._wait(min(next_look - self._clock.now(), self._announce_exit(), self._check_memory()))
+                if self._clock.now() >= next_look or not self._clock.running:
                     self._look()
                     next_look = min(self._clock.now() + TICK, self._deadline)
         finally:
+            self._tree.adjust_clock()
             self._seen.seconds = self._seen.seconds or self._clock.now()
             self._clean_up()
         self._tree.close()
@@ -73,7 +85,7 @@ class Monitor:
 
     def _is_running(self) -> bool:
         # A process can be dead and yet stuck in a driver as the kernel closes its files.
-        death = self._tree.deaths.get(self._tree.root)
+        death = self._tree.root_death
         given_up = death and self._clock.now() - death.at > KILL_SECONDS
         return not (self._tree.root_gone or given_up or self._seen.stop)
 
@@ -90,6 +102,17 @@ class Monitor:
             if clean and not any(file.startswith(DEVICES) for file in files):
                 self._channel.send(Exiting())
         return max(0.01, self._clock.now() / 20)
+
+    def _check_memory(self) -> float:
+        """Returns how soon to look again."""
+        if (limit := self._launch.request.limits.memory) is None:
+            return math.inf
+        used = self._tree.memory(self._tree.pids()) + max(shared_memory() - self._shared_memory, 0)
+        if used > limit:
+            # Taking backtraces would give it time to grow.
+            self._seen.stop, self._seen.limit = "memory", limit
+            self._tree.kill(self._tree.pids())
+        return MEMORY_TICK
 
     def _wait(self, seconds: float) -> None:
         channel, pipes = self._channel, self._launch.pipes
@@ -114,22 +137,26 @@ class Monitor:
                     channel.send(Backtraces(self._tree.capture_all()))
             elif self._is_running():
                 self._stop("interrupted")
+            elif received.number == signal.SIGTERM and self._tree.told_to_end is not None:
+                self._seen.stop = "interrupted"
         self._tree.update()
 
     def _look(self) -> None:
+        self._tree.adjust_clock()
         tree, progress, now = self._tree, self._progress, self._clock.now()
-        if tree.root in tree.deaths or self._seen.stop:
+        if tree.root_death or self._seen.stop or not self._clock.running:
             return
         # pytest-timeout may time only a part of a test's process.
         for _, limit, since in (note for note in self._launch.notes.read() if note[0] == "timer"):
             self._limit, self._deadline = limit, since - self._clock.started + limit
         pids, quiet = tree.pids(), now - progress.last >= TICK
-        if quiet and self._proof and self._proof.holds(pids, tree.own_threads(pids), now):
-            self._stop("deadlock")
+        tree.memory(pids)
+        untried = self._doubted != (pids, progress.last)
+        if quiet and untried and self._proof.holds(pids, tree.own_threads(pids), now) and self._prove(pids):
             return
         limit = min(self._limit, self._stall)
         progress.sample(now, limit, lambda: self._position(pids), force=now - progress.last >= self._stall)
-        if tree.root in tree.deaths:
+        if tree.root_death:
             return
         if now - progress.last >= self._stall:
             self._stop("stall", self._stall)
@@ -137,22 +164,37 @@ class Monitor:
             self._stop("timeout", self._limit)
 
     def _position(self, pids: set[int]) -> object:
-        # Output that goes to a file, as under pytest's capture, is progress too.
-        written = [procfs.file_size(pid, f"fd/{fd}") for pid in sorted(pids) for fd in (1, 2)]
-        return sum(written), set(filter(None, map(self._tree.position, pids)))
+        return sum(map(output_elsewhere, pids)), set(filter(None, map(self._tree.position, pids)))
+
+    def _prove(self, pids: set[int]) -> bool:
+        """Every thread waits on the others. Ends the case, unless something else could still wake it."""
+        request, doubt = self._launch.request, "a signal could still wake it"
+        if not any(expects_a_signal(pid, FORCE_FRAMES) for pid in pids):
+            waits = read_waits(pids)
+            processes = self._capture("deadlock")
+            if unseen_outsider_can_wake(processes, waits):
+                doubt = "a process that we cannot see into could still wake it"
+            elif not code_expects_a_signal(processes, request.program):
+                self._kill(processes)
+                return True
+            self._seen.stop, self._seen.seconds = None, 0.0
+            self._channel.send(Provisional(Observation()))
+            self._tree.update()
+        if request.echo and self._doubted is None:
+            self._channel.send(Output(2, f"repro: it looks deadlocked, but {doubt}\n".encode()))
+        self._doubted = pids, self._progress.last
+        return False
 
     def _stop(self, why: Stop, limit: float = 0.0) -> None:
+        self._kill(self._capture(why, limit))
+
+    def _capture(self, why: Stop, limit: float = 0.0) -> list[Process]:
         self._seen.stop, self._seen.limit = why, limit
         self._note_end()
         with self._clock.paused():
-            processes = self._tree.capture_all()
-        if why == "deadlock" and may_have_set_an_alarm(processes, self._launch.request.program):
-            self._proof, self._seen.stop, self._seen.seconds = None, None, 0.0
-            self._channel.send(Provisional(Observation()))
-            if self._launch.request.echo:
-                self._channel.send(Output(2, b"repro: it looks deadlocked, but may have set an alarm\n"))
-            self._tree.update()
-            return
+            return self._tree.capture_all()
+
+    def _kill(self, processes: list[Process]) -> None:
         self._stopped = processes
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"
@@ -165,6 +207,10 @@ class Monitor:
     def _clean_up(self) -> None:
         tree = self._tree
         tree.update()
+        told = -math.inf if tree.told_to_end is None else tree.told_to_end
+        deadline = time.monotonic() + told + PREEMPTION_SECONDS - self._clock.now()
+        while time.monotonic() < deadline and not self._seen.stop:
+            self._wait(0.05)
         deadline = time.monotonic() + (0 if self._channel.closed else GRACE_SECONDS)
         while (pids := tree.pids()) and time.monotonic() < deadline:
             self._wait(0.01)
@@ -183,8 +229,11 @@ class Monitor:
     def _summary(self) -> Observation:
         seen, tree, log = self._seen, self._tree, self._output.log
         apply_notes(seen, self._launch.notes)
-        seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.deaths.get(tree.root)
-        seen.child_deaths = [death for death in tree.deaths.values() if death.pid != tree.root]
+        seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.root_death
+        seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
+        seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets
+        seen.pythons = [python for python, _ in tree.census.pythons.most_common()]
+        seen.peak_memory, seen.address_space = tree.peak_memory, tree.address_space
         living = (process for process in self._stopped if process.pid not in tree.processes)
         seen.processes = [*tree.processes.values(), *living]
         seen.libraries = list(tree.libraries.values())

@@ -1,14 +1,33 @@
-"""A case's own time, and when it last moved: new output, or a change in its sampled Python frames."""
+"""When a case last moved: new output, or a change in its sampled Python frames."""
 
 import math
+import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+
+from repro.evidence.programs import kind_of, parent_of
+from repro.machine import procfs
+from repro.machine.files import fields
 
 LONGEST_INTERVAL = 5.0
 SAMPLES_PER_LIMIT = 20
 # Sampling aims at this share of the time.
 DUTY = 0.05
+
+
+def output_elsewhere(pid: int) -> int:
+    """Grows with output that has not reached us: in a file, in a filter such as `grep`, or with a parent."""
+    amount = sum(procfs.file_size(pid, f"fd/{descriptor}") for descriptor in (1, 2))
+    counts, parent = fields(procfs.read(pid, "io")), parent_of(pid)
+    if kind_of(pid) == "other" and procfs.ends(pid, 0):
+        amount += int(counts.get("rchar", 0))
+    if (
+        parent != os.getpid()
+        and kind_of(parent) == "python"
+        and procfs.ends(pid, 1) not in ([], procfs.ends(parent, 1))
+    ):
+        amount += int(counts.get("wchar", 0))
+    return amount
 
 
 class Progress:
@@ -33,19 +52,3 @@ class Progress:
         if self._sample is not None and sample != self._sample:
             self.moved(now)
         self._sample = sample
-
-
-class Clock:
-    def __init__(self) -> None:
-        self.started = time.monotonic()
-        self.held = 0.0
-        """The seconds for which we have held the case for evidence. They are not the case's."""
-
-    def now(self) -> float:
-        return time.monotonic() - self.started - self.held
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self.held += time.monotonic() - started

@@ -5,25 +5,33 @@ They stand in where ptrace is denied, and where a path is not ASCII, which pysta
 
 import os
 import re
+import signal
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from repro.engine.worker._repro_self_report import ASK_FRAMES, FORCE_FRAMES
 from repro.evidence.frames import python_frame, tidy
 from repro.machine import linux, procfs
 from repro.model import Thread
+from repro.scratch import scratch_folder
 
 ANSWER_SECONDS = 0.2
+_FATAL = {
+    "Segm": signal.SIGSEGV,
+    "Bus ": signal.SIGBUS,
+    "Abor": signal.SIGABRT,
+    "Ille": signal.SIGILL,
+    "Floa": signal.SIGFPE,
+}
 
 
 class SelfReports:
     def __init__(self) -> None:
-        import tempfile
-
-        self._scratch = tempfile.TemporaryDirectory(prefix="repro-self-reports-", ignore_cleanup_errors=True)
-        self.folder = self._scratch.name
+        self._scratch = ExitStack()
+        self.folder = str(self._scratch.enter_context(scratch_folder()))
+        self._events_taken = 0
 
     def threads(self, pid: int, while_waiting: Callable[[], None]) -> list[Thread]:
         dump = self._ask(pid, ASK_FRAMES, while_waiting) or self._ask(pid, FORCE_FRAMES, while_waiting)
@@ -38,15 +46,22 @@ class SelfReports:
     def crashed_threads(self, pid: int, tid: int = 0) -> list[Thread]:
         return _parse(self._read(f"{pid}.crash"), main=pid, faulted=tid)
 
-    def events(self) -> list[tuple[str, int, int]]:
-        lines = map(str.split, self._read("events").splitlines())
-        return [(what, int(pid), int(status)) for what, pid, status in lines]
+    def fatal_signal(self, pid: int) -> int:
+        return _FATAL.get(self._read(f"{pid}.crash").removeprefix("Fatal Python error: ")[:4], 0)
+
+    def new_events(self) -> list[tuple[str, int, int]]:
+        lines = self._read("events").split("\n")[self._events_taken : -1]
+        self._events_taken += len(lines)
+        return [(what, int(pid), int(status)) for what, pid, status in map(str.split, lines)]
+
+    def welcome(self, pid: int) -> None:
+        Path(self.folder, f"{pid}.welcome").touch()
 
     def maps_at_exit(self) -> dict[int, str]:
         return {int(path.stem): self._read(path.name) for path in Path(self.folder).glob("*.maps")}
 
     def close(self) -> None:
-        self._scratch.cleanup()
+        self._scratch.close()
 
     def _read(self, name: str) -> str:
         with suppress(OSError):
@@ -56,7 +71,7 @@ class SelfReports:
     def _ask(self, pid: int, number: int, while_waiting: Callable[[], None]) -> str:
         listeners = self.own_threads([pid]).intersection(procfs.numbers(pid, "task"))
         # At interpreter exit the handler goes before the thread does, and the signal would kill.
-        if not listeners or not procfs.has_signal(procfs.status(pid), "SigCgt", FORCE_FRAMES):
+        if not listeners or FORCE_FRAMES not in procfs.signals(pid, "SigCgt"):
             return ""
         os.truncate(f"{self.folder}/{pid}.frames", 0)
         linux.signal_thread(pid, listeners.pop(), number)

@@ -96,9 +96,6 @@ class Server:
         message = self.channel.take()
         return None if message is None else int(message[1])
 
-    def memory(self) -> int:
-        return int(procfs.status(self.pid).get("VmRSS", "0").split()[0]) * 1024
-
     def stop(self) -> None:
         self.channel.fill()
         # Once it has died and been reaped, its number may be someone else's.
@@ -156,7 +153,7 @@ class Servers:
 
     def _make_room(self) -> None:
         while self.running:
-            used = sum(server.memory() for server in self.running)
+            used = sum(procfs.memory_in_use(server.pid) for server in self.running)
             if len(self.running) < MOST_SERVERS and used < MEMORY_SHARE * (used + available_memory()):
                 return
             self.drop(self.running[0])

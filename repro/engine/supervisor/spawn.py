@@ -4,12 +4,13 @@ import os
 import resource
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from repro.engine.channel import Request
 from repro.engine.worker._repro_notes import Notes
-from repro.machine import linux
+from repro.machine import linux, pipes, procfs
 
 WORKER = Path(__file__).parents[1] / "worker"
 
@@ -45,6 +46,7 @@ def _become(request: Request, ends: Ends, keep: Sequence[int]) -> NoReturn:
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     os.dup2(ends.out, 1)
     os.dup2(ends.err, 2)
+    _copy_inputs(ends)
     os.chdir(request.cwd)
     linux.forbid_core_file(0)
     for name, soft in request.limits.resources.items():
@@ -58,13 +60,30 @@ def _become(request: Request, ends: Ends, keep: Sequence[int]) -> NoReturn:
         os.execve("/bin/sh", ["sh", "-c", request.program], _command_env(request.env, report_folder))
     for descriptor in (ends.notes, *keep):
         os.set_inheritable(descriptor, True)
-    # Unbuffered, or a script that prints steadily would look silent. Its name is there for `ps`.
-    argv = [request.program, "-u", str(WORKER / "boot.py"), str(ends.notes), request.script]
+    # The script's name is there for `ps`.
+    argv = [request.program, str(WORKER / "boot.py"), str(ends.notes), request.script]
     os.execve(request.program, argv, request.env)
 
 
+def _copy_inputs(ends: Ends) -> None:
+    """What the user's shell gave us to read must be whole for the next run too."""
+    for descriptor in set(procfs.numbers(os.getpid(), "fd")).difference(ends):
+        with suppress(OSError):
+            if not (os.get_inheritable(descriptor) and pipes.is_read_only(descriptor)):
+                continue
+            if os.path.isfile(path := f"/proc/self/fd/{descriptor}"):
+                copy = os.open(path, os.O_RDONLY)
+                os.lseek(copy, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(copy, descriptor)
+            elif pipes.is_read_end(descriptor) and pipes.is_abandoned(descriptor):
+                copy, writer = os.pipe()
+                pipes.enlarge(writer)
+                if linux.copy_pipe(descriptor, writer, pipes.ROOMY) == pipes.waiting_bytes(descriptor):
+                    os.dup2(copy, descriptor)
+
+
 def _command_env(env: dict[str, str], report_folder: str) -> dict[str, str]:
-    env = {"PYTHONUNBUFFERED": "1"} | env
+    env = dict(env)
     if report_folder:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER / "site"), env.get("PYTHONPATH")]))
         env["REPRO_SELF_REPORTS"] = report_folder

@@ -3,55 +3,83 @@
 import math
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from repro.engine.supervisor.census import Census
+from repro.engine.supervisor.clock import Clock, Toll
 from repro.engine.supervisor.launch import Launch
-from repro.engine.supervisor.progress import Clock
 from repro.engine.supervisor.script_notes import has_ended
 from repro.engine.supervisor.self_reports import SelfReports
-from repro.engine.supervisor.tracer import Event, Tracer
+from repro.engine.supervisor.tracer import STOP_SIGNALS, Event, Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.evidence import backtrace, sampler
+from repro.evidence.callers import as_if_returned
+from repro.evidence.exits import has_finalized, is_cut_short
 from repro.evidence.process import read_threads
 from repro.evidence.waits import leaves_alone
 from repro.machine import linux, procfs
-from repro.model import CRASH_BY_SIGNAL, Thread
+from repro.machine.pipes import has_lost_its_reader
+from repro.model import CRASH_BY_SIGNAL, NO_CODE, Frame, Thread
 
 FAULTS = {*(signal.Signals[name] for name in CRASH_BY_SIGNAL), signal.SIGTRAP, signal.SIGSYS}
+REQUESTS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 CLD_TRAPPED = 4
 # A script may crash children by the thousand on purpose. Their backtraces get this much, plus a tenth.
 CHILD_EVIDENCE_SECONDS = 5.0
 
 
+class _Fault(NamedTuple):
+    number: int = 0
+    address: int | None = None
+    registers: Sequence[int] = ()
+
+
 class TracedTree(Tree):
     traced = True
-    longest_sleep = math.inf
 
     def __init__(
-        self, launch: Launch, clock: Clock, tracer: Tracer, on_root_dying: Callable[[], None]
+        self, launch: Launch, clock: Clock, census: Census, tracer: Tracer, on_root_dying: Callable[[], None]
     ) -> None:
-        super().__init__(launch, clock, SelfReports() if launch.request.self_report else None)
+        super().__init__(launch, clock, census, SelfReports() if launch.request.self_report else None)
+        self.longest_sleep = 0.02 if self.reports else math.inf
         self._tracer = tracer
         self._on_root_dying = on_root_dying
+        self._toll = Toll(clock)
         self._unseen: dict[int, int] = {}
         self._stops_seen: set[tuple[int, int]] = set()
-        self._addresses: dict[int, int] = {}
+        self._faults: dict[int, _Fault] = {}
+        self._suspended: set[int] = set()
 
     def pids(self) -> set[int]:
         return self._tracer.processes - ({self.root} if self.root_gone else set())
 
     def update(self) -> None:
         for event in self._tracer.events():
+            self._toll.stops[event.tid] += 1
             if fault := self._fatal_fault(event):
                 self._note_death(fault.pid, fault.value)
                 self._capture(fault, native=True)
+            elif event.what == "signal":
+                self._note_signal(event)
             elif event.what == "exec":
                 self._note_exec(event.pid)
+                self.census.note_program(event.pid)
             elif event.what == "exiting":
                 self._note_exiting(event)
-            elif event.what == "dead":
+            else:
                 self._note_death(event.pid, event.value)
+                self.census.forget(event.pid)
+                self._suspended.discard(event.pid)
                 self.root_gone |= event.pid == self.root
+        for what, pid, _ in self.reports.new_events() if self.reports else ():
+            if what == "started" and self.reports:
+                self.reports.welcome(pid)
+        self._clock.now()
+        self._clock.running = not self._suspended
+
+    def adjust_clock(self) -> None:
+        self._toll.refund()
 
     def hear(self, child_signal: linux.Received) -> None:
         """If another thread ends the process before we see a fault's stop, this signal is its only trace."""
@@ -75,9 +103,24 @@ class TracedTree(Tree):
             for pid, threads in reported.items()
         }
 
+    def _note_signal(self, event: Event) -> None:
+        if event.value == signal.SIGCONT:
+            self._suspended.discard(event.pid)
+        elif event.value == signal.SIGPIPE and has_lost_its_reader(event.pid):
+            self.census.dismissed.add(event.pid)
+        elif event.value in (*REQUESTS_TO_END, *STOP_SIGNALS):
+            sender = linux.signal_origin(event.tid).sender
+            outside = sender not in self._tracer.ever
+            if event.value in STOP_SIGNALS:
+                self._suspended |= {event.pid} if outside and event.value == signal.SIGSTOP else set()
+            elif outside:
+                self.told_to_end = self._clock.now()
+            elif sender != event.pid:
+                self.census.dismissed.add(event.pid)
+
     def _fatal_fault(self, event: Event) -> Event | None:
         """The fault that this event shows its process to be dying of."""
-        if event.what == "dead" or self.killing or event.pid in self.deaths:
+        if event.what == "dead" or self.killing or event.pid in self.census.dying:
             return None
         if event.what == "exiting":
             ours = (tid for tid in self._unseen if self._tracer.threads.get(tid) == event.pid)
@@ -88,42 +131,71 @@ class TracedTree(Tree):
             return None
         self._unseen.pop(event.tid, None)
         self._stops_seen.add((event.tid, event.value))
-        # A handler such as faulthandler's sends the signal again, without the address.
-        if (address := linux.fault_address(event.tid)) is not None:
-            self._addresses[event.tid] = address
-        status = procfs.status(event.tid)
-        handled = any(procfs.has_signal(status, field, event.value) for field in ("SigCgt", "SigIgn"))
-        return None if handled else event
+        # A handler such as faulthandler's sends the signal again, from another place and without the address.
+        origin = linux.signal_origin(event.tid)
+        if origin.sender is None or self._faults.get(event.tid, _Fault()).number != event.value:
+            registers = linux.registers(event.tid) if origin.sender is None else ()
+            self._faults[event.tid] = _Fault(event.value, origin.address, registers)
+        return None if event.value in procfs.signals(event.tid, "SigCgt", "SigIgn") else event
 
     def _note_exiting(self, event: Event) -> None:
         # The first thread to leave a process may be alone in leaving; the last one cannot be.
         last = sum(pid == event.pid for pid in self._tracer.threads.values()) == 1
-        if self.killing or event.pid in self.deaths or not (last or event.tid == event.pid):
+        if self.killing or event.pid in self.census.dying or not (last or event.tid == event.pid):
             return
         ended, signalled = has_ended(self._launch.notes), os.WIFSIGNALED(event.value)
         quiet_function = self.kind == "function" and ended and not signalled
         if not quiet_function:
-            self._note_libraries(event.pid)
+            self._note_state(event.pid)
         if not (last or signalled or not leaves_alone(event.tid)):
             return
-        self._note_death(event.pid, event.value)
-        if event.pid != self.root:
+        threads = [] if signalled else self._threads_cut_short(event)
+        self.census.note_time(event.pid)
+        self._note_death(event.pid, event.value, early=bool(threads))
+        if threads:
+            self._keep(self.census.dying[event.pid], threads)
+        elif event.pid != self.root:
             return
-        if signalled or (not ended and self.kind != "command"):
+        elif signalled or (not ended and self.kind != "command"):
             self._capture(event, native=not signalled)
         elif quiet_function and last and not procfs.numbers(event.pid, "fd"):
             # Only its memory is left, so the next test may start while the kernel frees that.
             self.root_gone = True
+
+    def _threads_cut_short(self, event: Event) -> list[Thread]:
+        """Of a Python that a command line started, or a rank, if it ends in the middle of its program."""
+        pid = event.pid
+        if self.kind != "command" or not self.census.started_python(pid) or has_finalized(pid):
+            return []
+        below_python = any(each.kind == "python" for each in self.census.lineage(pid))
+        if below_python and not procfs.label(pid, self.root).startswith("rank"):
+            return []
+        with self._clock.paused():
+            self._tracer.freeze([pid])
+            threads = read_threads(pid)
+        # A thread that only follows the one which called `exit` is not in that call.
+        for thread in threads:
+            thread.faulted = procfs.read(thread.tid, "syscall").startswith(f"{linux.EXIT_GROUP} ")
+        return threads if is_cut_short(threads) else []
 
     def _capture(self, event: Event, *, native: bool) -> None:
         if event.pid == self.root:
             self._on_root_dying()
         elif self._clock.held > CHILD_EVIDENCE_SECONDS + self._clock.now() / 10:
             return
+        death = self.census.dying[event.pid]
+        fault = self._faults.get(event.tid, _Fault()) if event.what == "signal" else _Fault()
         with self._clock.paused():
             reported = self.reports.crashed_threads(event.pid, event.tid) if self.reports else []
-            threads = self._read({event.pid: reported}, native=native)[event.pid]
-            self._note_libraries(event.pid)
+            self._tracer.freeze([event.pid])
+            with as_if_returned(event.pid, event.tid, fault.registers) as moved:
+                threads = self._read({event.pid: reported}, native=native)[event.pid]
+            self._note_state(event.pid)
             for thread in threads:
                 thread.faulted = thread.tid == event.tid
-            self._keep(event.pid, threads, self._addresses.get(event.tid))
+                if thread.faulted and moved:
+                    wild = fault.address == fault.registers[linux.PC]
+                    thread.frames.insert(0, Frame("native", NO_CODE if wild else ""))
+            self._keep(death, threads, fault.address)
+            if fault.number == signal.SIGBUS and fault.address:
+                death.mapped_file = procfs.mapped_file(event.pid, fault.address)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from repro.machine import linux, procfs
 
-_STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 FREEZE_SECONDS = 1.0
 
 
@@ -26,6 +26,8 @@ class Event(NamedTuple):
 class Tracer:
     def __init__(self) -> None:
         self.processes: set[int] = set()
+        self.ever: set[int] = set()
+        """Those that are gone too."""
         self.threads: dict[int, int] = {}
         """The process of each thread that can still run."""
         self._seized = False
@@ -66,7 +68,7 @@ class Tracer:
                 if code is not None:
                     yield Event("exiting", pid, tid, code)
                 self.threads.pop(tid, None)
-            stays_stopped = event == linux.EVENT_STOP and number in _STOP_SIGNALS
+            stays_stopped = event == linux.EVENT_STOP and number in STOP_SIGNALS
             self._held.discard(tid)
             linux.ptrace(linux.LISTEN if stays_stopped else linux.CONT, tid, 0 if event else number)
 
@@ -107,3 +109,4 @@ class Tracer:
             if status.get("TracerPid", "0") != "0" and not status["State"].startswith(("Z", "X")):
                 self.threads[tid] = int(status["Tgid"])
                 self.processes.add(self.threads[tid])
+                self.ever.add(self.threads[tid])

@@ -1,13 +1,15 @@
-"""A case's processes: who is alive, who died of what, and the evidence from each."""
+"""A case's processes: who is alive, and the evidence from each."""
 
 import os
+import resource
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
 
+from repro.engine.supervisor.census import Census
+from repro.engine.supervisor.clock import Clock
 from repro.engine.supervisor.launch import Launch
-from repro.engine.supervisor.progress import Clock
 from repro.engine.supervisor.script_notes import has_started
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.verdict.observation import Death
@@ -25,18 +27,25 @@ class Tree(ABC):
     longest_sleep: float
     """How long it may go without an `update` while no signal comes."""
 
-    def __init__(self, launch: Launch, clock: Clock, reports: SelfReports | None) -> None:
+    def __init__(self, launch: Launch, clock: Clock, census: Census, reports: SelfReports | None) -> None:
         self.root = launch.pid
         self.root_gone = False
         self.kind = launch.request.kind
         self.killing = False
-        self.deaths: dict[int, Death] = {}
-        """The root's, and the others' if by a signal that we did not send."""
+        self.told_to_end: float | None = None
+        """When something outside the case asked one of its processes to."""
         self.processes: dict[int, Process] = {}
         self.libraries: dict[int, list[Library]] = {}
+        self.peak_memory = 0
+        self.address_space: int | None = None
+        self.census = census
         self.reports = reports
         self._launch = launch
         self._clock = clock
+
+    @property
+    def root_death(self) -> Death | None:
+        return self.census.dying.get(self.root)
 
     @abstractmethod
     def pids(self) -> set[int]: ...
@@ -44,6 +53,10 @@ class Tree(ABC):
     @abstractmethod
     def update(self) -> None:
         """Takes in what has happened, and lets held threads go on."""
+
+    @abstractmethod
+    def adjust_clock(self) -> None:
+        """Stops it while the case is suspended, and takes back what our watching has cost."""
 
     def hear(self, child_signal: linux.Received) -> None:  # noqa: B027
         """Only a tracer learns something from it that `update` does not."""
@@ -59,6 +72,11 @@ class Tree(ABC):
     def own_threads(self, pids: Collection[int]) -> set[int]:
         return self.reports.own_threads(pids) if self.reports else set()
 
+    def memory(self, pids: Collection[int]) -> int:
+        used = sum(map(procfs.memory_in_use, pids))
+        self.peak_memory = max(self.peak_memory, used)
+        return used
+
     def capture_all(self) -> list[Process]:
         """Leaves them held until the next `update`."""
         pids = sorted(self.pids(), key=lambda pid: (pid != self.root, pid))
@@ -66,7 +84,7 @@ class Tree(ABC):
         reported = {pid: self.reports.threads(pid, self.update) if self.reports else [] for pid in pids}
         processes = []
         for pid, threads in self._read(reported).items():
-            self._note_libraries(pid)
+            self._note_state(pid)
             process = living_process(pid, self.root, threads, waits)
             process.threads = [thread for thread in process.threads if thread.tid not in ours]
             processes.append(process)
@@ -75,6 +93,7 @@ class Tree(ABC):
     def kill(self, pids: Collection[int]) -> None:
         self.killing = True
         for pid in pids:
+            self.census.note_time(pid)
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -83,35 +102,35 @@ class Tree(ABC):
         if self.reports:
             for pid, maps in self.reports.maps_at_exit().items():
                 self._note_libraries(pid, maps)
-            for pid in self.deaths.keys() - self.processes.keys():
-                if threads := self.reports.crashed_threads(pid):
-                    self._keep(pid, threads)
+            for death in self.census.deaths:
+                if death.pid not in self.processes and (threads := self.reports.crashed_threads(death.pid)):
+                    self._keep(death, threads)
             self.reports.close()
 
-    def _note_death(self, pid: int, status: int) -> None:
-        code = os.waitstatus_to_exitcode(status)
-        ordinary = code >= 0 and pid != self.root
-        if ordinary or self.killing or pid in self.deaths or pid in self._launch.servers:
-            return
-        death = self.deaths[pid] = Death(pid=pid, at=self._clock.now(), label=procfs.label(pid, self.root))
-        if code >= 0:
-            death.status = code
-            return
-        death.signal = linux.signal_name(-code)
-        parent, out = int(procfs.status(pid).get("PPid", 0)), procfs.link(pid, "fd/1")
-        piped = out.startswith("pipe:") and out != procfs.link(parent, "fd/1")
-        death.in_pipeline = piped and procfs.is_shell(parent)
+    def _note_death(self, pid: int, status: int, *, early: bool = False) -> None:
+        if not (self.killing or pid in self._launch.servers):
+            self.census.note_death(pid, status, early=early)
 
     def _note_exec(self, pid: int) -> None:
         if self.kind == "script" and has_started(self._launch.notes, pid):
             self.kind = "command"
 
-    def _note_libraries(self, pid: int, maps: str = "") -> None:
-        if libraries := mapped_libraries(maps or procfs.read(pid, "maps")):
+    def _note_state(self, pid: int) -> None:
+        self._note_libraries(pid, procfs.read(pid, "maps"))
+        self.peak_memory = max(self.peak_memory, procfs.memory_in_use(pid, "VmHWM"))
+        with suppress(OSError):
+            if (limit := resource.prlimit(pid, resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+                self.address_space = limit
+
+    def _note_libraries(self, pid: int, maps: str) -> None:
+        if libraries := mapped_libraries(maps):
             self.libraries[pid] = libraries
 
-    def _keep(self, pid: int, threads: list[Thread], fault_address: int | None = None) -> None:
-        death = self.deaths[pid]
-        self.processes[pid] = Process(
-            pid=pid, label=death.label, signal=death.signal, fault_address=fault_address, threads=threads
+    def _keep(self, death: Death, threads: list[Thread], fault_address: int | None = None) -> None:
+        self.processes[death.pid] = Process(
+            pid=death.pid,
+            label=death.label,
+            signal=death.signal,
+            fault_address=fault_address,
+            threads=threads,
         )

@@ -1,12 +1,13 @@
 """A case's processes where ptrace is denied: we poll for them, and they report on themselves."""
 
-import os
+import signal
 from contextlib import suppress
 
 import psutil
 
+from repro.engine.supervisor.census import Census
+from repro.engine.supervisor.clock import Clock
 from repro.engine.supervisor.launch import Launch
-from repro.engine.supervisor.progress import Clock
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
@@ -18,9 +19,11 @@ class UntracedTree(Tree):
     longest_sleep = 0.02
     reports: SelfReports
 
-    def __init__(self, launch: Launch, clock: Clock) -> None:
-        super().__init__(launch, clock, SelfReports())
+    def __init__(self, launch: Launch, clock: Clock, census: Census) -> None:
+        super().__init__(launch, clock, census, SelfReports())
         self._known: set[psutil.Process] = set()
+        self._pythons: set[int] = set()
+        """Those that a command started, and that have not been seen to end."""
 
     def pids(self) -> set[int]:
         # We are a subreaper, so orphans come to us; but not from a child of the controller.
@@ -33,20 +36,35 @@ class UntracedTree(Tree):
         return {pid for pid in pids if procfs.stat(pid)[:1] not in ([], ["Z"])}
 
     def update(self) -> None:
-        for event in Tracer().events():
-            if event.what == "dead":
-                self._note_death(event.pid, event.value)
-                self.root_gone |= event.pid == self.root
+        ended = [(event.pid, event.value) for event in Tracer().events() if event.what == "dead"]
         if not self.root_gone and (status := self._launch.reported_status()) is not None:
-            self._note_death(self.root, status)
-            self.root_gone = True
+            ended.append((self.root, status))
+        for what, pid, status in self.reports.new_events():
+            self._note_event(what, pid, status)
+        for pid in [pid for pid in self._pythons if procfs.stat(pid)[:1] in ([], ["Z"])]:
+            self._pythons.remove(pid)
+            if pid != self.root and (number := self.reports.fatal_signal(pid)):
+                self._note_death(pid, number)
+        for pid, status in ended:
+            self._note_death(pid, status)
+            self.root_gone |= pid == self.root
+            if status == signal.SIGTERM:
+                self.told_to_end = self._clock.now()
+        self._clock.now()
 
-    def close(self) -> None:
-        # These deaths came before our kill.
-        self.killing = False
-        for what, pid, status in self.reports.events():
-            if what == "replaced":
-                self._note_exec(pid)
-            elif os.WIFSIGNALED(status):
-                self._note_death(pid, status)
-        super().close()
+    def _note_event(self, what: str, pid: int, status: int) -> None:
+        if what == "replaced":
+            self._note_exec(pid)
+        elif what == "started":
+            self.census.note_program(pid)
+            self.census.lineage(pid)
+            self._pythons.add(pid)
+            self.reports.welcome(pid)
+        elif what == "obedient":
+            # We cannot see whether the signal came.
+            self.told_to_end = self._clock.now()
+        elif pid != self.root:
+            self._note_death(pid, status)
+
+    def adjust_clock(self) -> None:
+        self._clock.running = procfs.stat(self.root)[:1] != ["T"]

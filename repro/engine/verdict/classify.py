@@ -4,65 +4,105 @@ import re
 import signal
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from repro.engine.verdict.blame import child_to_blame, last_burst, worker_lost
+from repro.engine.verdict.handling import Unhandled, unhandled
+from repro.engine.verdict.last_words import failed_tests, first_line, last_exception, last_line
 from repro.engine.verdict.observation import Death, Observation
-from repro.model import CRASH_BY_SIGNAL, Cause, Outcome, Raised
+from repro.model import CRASH_BY_SIGNAL, Cause, Outcome
 
 SKIP_STATUS = 77
 NO_CONTAINER_STATUS = 125
 """How docker and podman say that the container did not start."""
 # A case whose pause is this many times its longest earlier one, and at least this long, has stopped.
 PAUSE_FACTOR, SHORTEST_HANG = 3, 2.0
-# Deaths this close together are one event, and so are a death and the failure after it.
-AFTERMATH_SECONDS = 5.0
-_ENDS_A_PIPELINE = ("SIGPIPE", "SIGTERM", "SIGINT", "SIGHUP")
-_ABOUT_A_CHILD = re.compile(
-    r"BrokenProcessPool|TerminatedWorkerError|ProcessExitedException|ChildFailedError|exited unexpectedly"
+_NO_PROGRAM = re.compile(
+    r"(not found|Permission denied|Exec format error)$|^(?!.*shared object).*No such file"
 )
-# What a parent raises when a child's answer never comes, or its status is not 0.
-_VAGUE = re.compile(
-    r"(Assertion|Runtime|EOF|OS|BrokenPipe|Connection\w*|Timeout|\w*Process|Dist\w*)Error|Exception|Empty|SystemExit"
+_NO_PYTHON = re.compile(
+    r"^Fatal Python error: (init_|initfs|config_|preconfig|Py_Initialize|Failed to import enc)"
+    r"|python[\d.]*: (error while loading shared libraries|symbol lookup error|.*version `GLIBC)",
+    re.MULTILINE,
 )
-_NO_PROGRAM = re.compile(r"(not found|Permission denied)$|^(?!.*shared object).*No such file")
-_UNCONDITIONAL = re.compile(r"raise\b|assert (False|0)\b|(sys\.)?exit\(\W*\w*[\d\"']\)")
 
 
 class Verdict(NamedTuple):
     outcome: Outcome
     cause: Cause
-    culprit: int | None = None
-    """The process whose death decided it."""
+    culprit: Death | None = None
+    """The death that decided it."""
 
 
 def classify(seen: Observation) -> Verdict:
     death = seen.death
-    if death and death.signal:
+    if death is None or (seen.told_to_end and seen.stop in ("interrupted", "harness")):
+        own = _stopped(seen)
+    elif death.signal:
         # A shell or `timeout` passes its child's signal on by raising it again.
-        same = (child for child in _last_burst(seen.child_deaths) if child.signal == death.signal)
-        first = next(same, death) if seen.kind == "command" and death.signal in CRASH_BY_SIGNAL else death
-        return _by_signal(seen, first)
-    own = _stopped(seen) if death is None else _exited(seen, death.status)
-    if own.outcome is not Outcome.INCOMPLETE and (child := _child_to_blame(seen, own.outcome)):
-        return _by_signal(seen, child, own.cause if own.outcome.failed else None)
+        same = last_burst([child for child in seen.child_deaths if child.signal == death.signal])
+        relayed = seen.kind == "command" and death.crashed and death.kind != "python"
+        own = _by_death(seen, same[0] if same and relayed else death)
+        if seen.kind != "command":
+            return own
+    else:
+        own = _exited(seen, death)
+    if own.outcome is Outcome.INCOMPLETE or seen.stop == "memory":
+        return own
+    loose = unhandled(seen, root_failed=own.outcome is not Outcome.PASS)
+    if death and (death.signal or death.early):
+        # Only what came before it in the same command line can be the first.
+        loose = [each for each in loose if each.judge is None]
+    elif loose and not own.outcome.failed and (hidden := _hidden(seen, loose)):
+        own = hidden
+    elif own.outcome is Outcome.ERROR and seen.kind == "command" and death:
+        own = _exit_of_a_program(seen, death, loose)
+    if child := child_to_blame(seen, loose, own.outcome, own.cause):
+        separate = own.outcome.failed and not (own.culprit and own.culprit.signal == child.signal != "")
+        return own if own.culprit is child else _by_death(seen, child, own.cause if separate else None)
+    if own.outcome in (Outcome.HANG, Outcome.ERROR) and (lost := worker_lost(seen, loose, own.outcome)):
+        return own._replace(cause=replace(own.cause, after=_end(seen, lost)))
     return own
 
 
-def _by_signal(seen: Observation, death: Death, then: Cause | None = None) -> Verdict:
+def _hidden(seen: Observation, loose: list[Unhandled]) -> Verdict | None:
+    """The first failure that the main process never learnt of."""
+    top = next((each.top for each in loose if each.top.pid != seen.pid), None)
+    if top is None or (
+        seen.death and seen.death.failed and top.parent == seen.pid and top.status == SKIP_STATUS
+    ):
+        return None
+    if any(each.top is top and each.judge == seen.pid for each in loose):
+        return None
+    return _by_death(seen, top) if top.signal or top.early else _exit_of_a_program(seen, top, loose)
+
+
+def _end(seen: Observation, death: Death) -> Cause:
     child = "" if death.pid == seen.pid else f"{death.label} (pid {death.pid})"
-    cause = Cause(
+    if not death.signal:
+        return Cause("ended_early" if death.early else "exit_status", status=death.status, child=child)
+    return Cause(
         "out_of_memory" if seen.out_of_memory and death.signal == "SIGKILL" else "signal",
         signal=death.signal,
+        message=death.mapped_file and f"{death.mapped_file} is mapped at that address",
+        started=bool(child or seen.script) or seen.kind != "script",
         child=child,
         first=bool(child) and any(other.signal and other.at > death.at for other in seen.child_deaths),
-        then=then,
     )
-    return Verdict(CRASH_BY_SIGNAL.get(death.signal, Outcome.KILLED), cause, death.pid)
+
+
+def _by_death(seen: Observation, death: Death, then: Cause | None = None) -> Verdict:
+    outcome = CRASH_BY_SIGNAL.get(death.signal, Outcome.KILLED) if death.signal else Outcome.EARLY_EXIT
+    return Verdict(outcome, replace(_end(seen, death), then=then), death)
 
 
 def _stopped(seen: Observation) -> Verdict:
-    silent = seen.seconds - seen.last_progress
+    silent = max(seen.seconds - seen.last_progress, 0)
     match seen.stop:
         case "deadlock":
             return Verdict(Outcome.HANG, Cause("deadlock"))
+        case "memory":
+            return Verdict(Outcome.KILLED, Cause("memory_limit", message=f"{seen.limit / 1e6:,.0f} MB"))
         case "interrupted":
             return Verdict(Outcome.INCOMPLETE, Cause("interrupted"))
         case "harness" | None:
@@ -73,23 +113,26 @@ def _stopped(seen: Observation) -> Verdict:
     return Verdict(Outcome.TIMEOUT, Cause("time_limit", seconds=seen.limit))
 
 
-def _exited(seen: Observation, status: int) -> Verdict:
-    ending = seen.ending
+def _exited(seen: Observation, death: Death) -> Verdict:
+    ending, status = seen.ending, death.status
     if seen.kind == "command":
-        return _command_exited(seen, status)
+        return _by_death(seen, death) if death.early else _exit_of_a_program(seen, death, [])
     if ending is None:
-        said = "" if seen.script else _last_line(seen.stderr_tail)
+        said = "" if seen.script else last_line(seen.stderr_tail)
         cause = Cause("ended_early", status=status, message=said, started=bool(seen.script))
         return Verdict(Outcome.EARLY_EXIT, cause)
     raised = ending.raised
     if raised and raised.type != "SystemExit":
-        cause = Cause("exception", exception=raised.type, message=_first_line(raised.message))
+        cause = Cause("exception", exception=raised.type, message=first_line(raised.message))
         return Verdict(Outcome.ERROR, cause)
     if ending.code == SKIP_STATUS == status:
         return _skip(seen)
     if raised and ending.code != SKIP_STATUS:
-        said = "" if raised.message == str(ending.code) else _first_line(raised.message)
-        return Verdict(Outcome.ERROR, Cause("exit_status", status=ending.code, message=said))
+        if not raised.message and (tests := failed_tests(seen.output)):
+            return Verdict(Outcome.ERROR, Cause("test_failed", status=ending.code, message=tests))
+        return Verdict(
+            Outcome.ERROR, Cause("exit_status", status=ending.code, message=first_line(raised.message))
+        )
     if not seen.finalized:
         return Verdict(Outcome.EARLY_EXIT, Cause("ended_in_exit", status=status))
     if status or ending.code:
@@ -97,87 +140,32 @@ def _exited(seen: Observation, status: int) -> Verdict:
     return Verdict(Outcome.PASS, Cause("finished"))
 
 
-def _command_exited(seen: Observation, status: int) -> Verdict:
-    if status == 0:
-        return Verdict(Outcome.PASS, Cause("exit_status", status=0))
-    if status == SKIP_STATUS:
+def _exit_of_a_program(seen: Observation, death: Death, loose: list[Unhandled]) -> Verdict:
+    """Of one that we did not start ourselves. All that it shows of an exception is its last words."""
+    cause = _end(seen, death)
+    if death.status == 0:
+        return Verdict(Outcome.PASS, cause)
+    if death.status == SKIP_STATUS:
         return _skip(seen)
-    # Without ptrace, the shell's word is all that we have on its children.
+    # Without ptrace, the shell's word may be all that we have on its children.
     for name, outcome in CRASH_BY_SIGNAL.items():
-        if not seen.traced and status == 128 + signal.Signals[name]:
+        if not seen.traced and death.status == 128 + signal.Signals[name]:
             return Verdict(outcome, Cause("shell_report", signal=name))
-    # All that a command shows of an exception, or of a program that is not there, is its last words.
-    said = _last_line(seen.stderr_tail)
-    name = said.partition(": ")[0]
-    exception = name if name.endswith(("Error", "Exception")) else ""
-    missing = status == NO_CONTAINER_STATUS or (status in (126, 127) and _NO_PROGRAM.search(said))
-    cause = Cause("exit_status", status=status, exception=exception, message=said, started=not missing)
-    return Verdict(Outcome.ERROR, cause)
+    # A launcher's own traceback says only that a rank failed.
+    ranks_or_commands = (e.death for e in loose if e.judge is None or e.death.label.startswith("rank"))
+    first = next((each for each in ranks_or_commands if each.kind == "python" and each.status), death)
+    accounts = [first.last_words, seen.stderr_tail, seen.stdout_tail * (first.kind == "python")]
+    if tests := failed_tests(seen.output) or failed_tests(first.last_words):
+        return Verdict(Outcome.ERROR, replace(cause, kind="test_failed", message=tests), first)
+    told = [found for found in map(last_exception, accounts) if found[1]]
+    exception, said = next((found for found in told if found[0]), last_exception(accounts[0] or accounts[1]))
+    if death.status in (126, 127) and not said:
+        said = last_line(seen.stdout_tail)
+    missing = death.status == NO_CONTAINER_STATUS or (death.status in (126, 127) and _NO_PROGRAM.search(said))
+    started = not (missing or _NO_PYTHON.search("\n".join(accounts)))
+    return Verdict(Outcome.ERROR, replace(cause, exception=exception, message=said, started=started), first)
 
 
 def _skip(seen: Observation) -> Verdict:
-    said = _last_line(seen.stdout_tail) or _last_line(seen.stderr_tail)
+    said = last_line(seen.stdout_tail) or last_line(seen.stderr_tail)
     return Verdict(Outcome.SKIP, Cause("skipped", message=said))
-
-
-def _child_to_blame(seen: Observation, own: Outcome) -> Death | None:
-    crashes = [death for death in seen.child_deaths if death.signal in CRASH_BY_SIGNAL]
-    if own is Outcome.PASS:
-        hidden = [d for d in seen.child_deaths if d.in_pipeline and d.signal not in _ENDS_A_PIPELINE]
-        if not hidden or seen.kind != "command":
-            return None
-        return next(
-            d
-            for d in seen.child_deaths
-            if d.signal == hidden[0].signal and hidden[0].at - d.at < AFTERMATH_SECONDS
-        )
-    if own is Outcome.TIMEOUT:
-        return None
-    # Launchers send SIGTERM and then SIGKILL to the survivors, so neither is a cause unless it came first.
-    killed = [death for death in _last_burst(seen.child_deaths)[:1] if death.signal != "SIGTERM"]
-    burst = _last_burst(crashes)
-    named = [death for death in (*burst, *crashes, *killed) if _is_named(seen, death)]
-    if named:
-        return named[0]
-    if seen.out_of_memory and killed and killed[0].signal == "SIGKILL" and own is not Outcome.SKIP:
-        return killed[0]
-    if not burst or own is Outcome.SKIP:
-        return burst[0] if burst else None
-    went_on = (seen.last_progress if own is Outcome.HANG else seen.seconds) - burst[-1].at > AFTERMATH_SECONDS
-    if seen.kind == "command":
-        return burst[0]
-    raised = seen.ending and seen.ending.raised
-    return None if went_on or (raised and not _may_follow_from_a_child(raised)) else burst[0]
-
-
-def _last_burst(deaths: list[Death]) -> list[Death]:
-    start = len(deaths) - 1
-    while start > 0 and deaths[start].at - deaths[start - 1].at < AFTERMATH_SECONDS:
-        start -= 1
-    return deaths[max(start, 0) :]
-
-
-def _is_named(seen: Observation, death: Death) -> bool:
-    """Whether the failure itself points at this death, which we saw happen."""
-    number = signal.Signals[death.signal] if death.signal in signal.Signals.__members__ else 0
-    if seen.death and seen.death.status in (128 + number, 256 - number):
-        return True
-    causes = seen.ending.causes if seen.ending else seen.stderr_tail if seen.kind == "command" else ""
-    words = rf"\b{death.pid}\b|\b{death.signal}\b|(?:code|status|with|Error:)\W+-{number:d}\b"
-    return bool(re.search(words, causes) or _ABOUT_A_CHILD.search(causes))
-
-
-def _may_follow_from_a_child(raised: Raised) -> bool:
-    """Not if the statement is unindented: nothing that the child did could have avoided it."""
-    frames = raised.frames
-    unconditional = frames and _UNCONDITIONAL.match(frames[0].text)
-    return bool(_VAGUE.fullmatch(raised.type)) and not unconditional
-
-
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0][:300]
-
-
-def _last_line(text: str) -> str:
-    """Passing over rules such as `=====`."""
-    return next((line.strip()[:300] for line in reversed(text.splitlines()) if re.search(r"\w", line)), "")

@@ -2,20 +2,23 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from repro.disk import read_text
 from repro.errors import ReproError
 from repro.model import KnownIssue, Outcome, Result
 
 USER_FILE = "repro-known-issues.toml"
+_PATTERNS = ("signature", "frames", "text", "libraries", "versions", "source", "warnings")
 
 
 class Issue(Struct, rename="kebab", forbid_unknown_fields=True):
-    """Every condition that is given must hold. All but `outcomes` are regular expressions."""
+    """Every condition that is given must hold. The texts among them are regular expressions."""
 
     title: str
     link: str
@@ -27,6 +30,9 @@ class Issue(Struct, rename="kebab", forbid_unknown_fields=True):
     text: str = ""
     libraries: str = ""
     versions: str = ""
+    source: str = ""
+    warnings: str = ""
+    address_space_limited: bool = False
 
 
 class _IssueFile(Struct, forbid_unknown_fields=True):
@@ -36,11 +42,11 @@ class _IssueFile(Struct, forbid_unknown_fields=True):
 @cache
 def _load(path: Path) -> list[Issue]:
     try:
-        entries = msgspec.toml.decode(path.read_text("utf-8-sig"), type=_IssueFile).issue
+        entries = msgspec.toml.decode(read_text(path, "a list of known issues"), type=_IssueFile).issue
         for entry in entries:
-            for pattern in (entry.signature, entry.frames, entry.text, entry.libraries, entry.versions):
-                re.compile(pattern)
-    except (OSError, ValueError, msgspec.DecodeError, re.error) as error:
+            for pattern in _PATTERNS:
+                re.compile(getattr(entry, pattern))
+    except (ReproError, ValueError, msgspec.DecodeError, re.error) as error:
         raise ReproError(f"cannot use the known issues in {path}: {error}") from error
     return entries
 
@@ -51,7 +57,8 @@ def user_entries() -> list[Issue]:
     return [entry for path in (*named, *local) for entry in _load(path.absolute())]
 
 
-def known_issues(result: Result) -> list[KnownIssue]:
+def known_issues(result: Result, source: Callable[[], str] = str) -> list[KnownIssue]:
+    """`source` gives the program's own code. It is asked only for an issue that fits otherwise."""
     evidence = result.evidence
     threads = [thread for process in evidence.processes for thread in process.threads[:1]]
     frames = [frame for thread in threads for frame in thread.frames]
@@ -64,10 +71,13 @@ def known_issues(result: Result) -> list[KnownIssue]:
         "text": "\n".join([result.reason, raised.message if raised else "", evidence.last_words]),
         "libraries": "\n".join(library.path for library in evidence.libraries),
         "versions": " ".join(f"{name}=={version}" for name, version in result.versions.items()),
+        "warnings": "\n".join(result.warnings),
     }
     return [
         KnownIssue(entry.title, entry.link, entry.next_step, entry.confirmed)
         for entry in (*user_entries(), *_load(Path(__file__).with_suffix(".toml")))
         if result.outcome in (entry.outcomes or (result.outcome,))
         and all(re.search(getattr(entry, name), fact) for name, fact in facts.items())
+        and (evidence.address_space is not None or not entry.address_space_limited)
+        and (not entry.source or re.search(entry.source, source()))
     ]

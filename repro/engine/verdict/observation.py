@@ -1,13 +1,14 @@
 """Everything that the supervisor saw of one case. The verdict is a pure function of it."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from repro.model import KernelLog, Library, Process, Raised
+from repro.evidence.programs import Ancestor, Kind
+from repro.model import CRASH_BY_SIGNAL, KernelLog, Library, Process, Raised
 
 Start = Literal["script", "command", "function"]
-Stop = Literal["deadlock", "timeout", "stall", "interrupted", "harness"]
+Stop = Literal["deadlock", "timeout", "stall", "memory", "interrupted", "harness"]
 
 
 class Death(Struct, kw_only=True):
@@ -17,8 +18,31 @@ class Death(Struct, kw_only=True):
     signal: str = ""
     status: int = 0
     label: str = "child process"
-    in_pipeline: bool = False
-    """A shell piped its output on, and so will not report its status."""
+    kind: Kind = "other"
+    words: tuple[str, ...] = ()
+    parent: int = 0
+    lineage: tuple[Ancestor, ...] = ()
+    """From its parent upwards, if it failed."""
+    early: bool = False
+    """A Python that exited in the middle of its program."""
+    dismissed: bool = False
+    """The case itself had told it to end, or had stopped reading its output."""
+    last_words: str = ""
+    mapped_file: str = ""
+    """At the address of its bus error."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.signal or self.status or self.early)
+
+    @property
+    def crashed(self) -> bool:
+        return self.signal in CRASH_BY_SIGNAL
+
+
+class PythonUsed(NamedTuple):
+    path: str
+    pythonpath: str
 
 
 class Ending(Struct, kw_only=True):
@@ -43,7 +67,7 @@ class Observation(Struct, kw_only=True):
     death: Death | None = None
     """The main process's, unless we stopped it."""
     child_deaths: list[Death] = []
-    """By signals that we did not send, in order."""
+    """In order, without those that we killed."""
     ending: Ending | None = None
     finalized: bool = False
     """The script's threads and exit handlers have all finished."""
@@ -52,7 +76,15 @@ class Observation(Struct, kw_only=True):
     last_progress: float = 0.0
     longest_pause: float = 0.0
     """Between two earlier signs of progress."""
+    told_to_end: bool = False
+    """By a signal from outside the case."""
     out_of_memory: bool = False
+    peak_memory: int = 0
+    address_space: int | None = None
+    pythons: list[PythonUsed] = []
+    """The interpreters that it started, the busiest first."""
+    secrets: set[str] = set()
+    """From the variables and arguments of the programs that it started."""
     processes: list[Process] = []
     libraries: list[list[Library]] = []
     """For each process that had some."""

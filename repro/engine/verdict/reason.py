@@ -8,8 +8,9 @@ _WORDS: dict[CauseKind, str] = {
     "exception": "{0.exception}",
     "signal": "killed by {0.signal}",
     "out_of_memory": "killed by the out-of-memory killer",
+    "memory_limit": "killed at its memory limit",
     "shell_report": "the shell reports {0.signal}",
-    "ended_early": "the process exited with status {0.status} before {goal}",
+    "ended_early": "{subject} with status {0.status} before {goal}",
     "ended_in_exit": "a thread or exit handler ended the process with status {0.status}",
     "failed_in_exit": "ran to its end, but the interpreter exited with status {0.status}",
     "deadlock": "proven deadlock: every thread waits on the others",
@@ -27,6 +28,10 @@ def reason(cause: Cause) -> str:
     if cause.kind == "signal" and cause.signal in CRASH_BY_SIGNAL:
         words = f"{cause.child} died {'first, ' * cause.first}of {cause.signal}".lstrip()
     else:
-        words = _WORDS[cause.kind].format(cause, goal="its end" if cause.started else "it started")
-        words = (cause.child and f"{cause.child} was ") + words + (cause.message and f": {cause.message}")
+        subject, goal = f"{cause.child or 'the process'} exited", "its end" if cause.started else "it started"
+        words = _WORDS[cause.kind].format(cause, subject=subject, goal=goal)
+        if cause.child and cause.kind != "ended_early":
+            words = f"{cause.child} {'was ' * bool(cause.signal)}{words}"
+    words += cause.message and f": {cause.message}"
+    words += f"; before that, {reason(cause.after)}" if cause.after else ""
     return f"{words}; then: {reason(cause.then)}" if cause.then else words

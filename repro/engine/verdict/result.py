@@ -5,8 +5,8 @@ import re
 from msgspec.structs import replace
 
 from repro.engine.verdict.classify import Verdict
-from repro.engine.verdict.known_issues import known_issues
-from repro.engine.verdict.observation import Observation
+from repro.engine.verdict.last_words import lines_of
+from repro.engine.verdict.observation import Death, Observation
 from repro.engine.verdict.reason import reason
 from repro.engine.verdict.signature import signature
 from repro.engine.verdict.symptoms import symptoms
@@ -38,11 +38,13 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
         warnings=_warnings(seen, verdict),
         unkillable=seen.unkillable,
         versions=versions,
+        peak_memory=seen.peak_memory,
         spec=case,
         output=seen.output,
         evidence=Evidence(
             libraries=list(dict.fromkeys(library for group in seen.libraries for library in group)),
             kernel_log=seen.kernel_log,
+            address_space=seen.address_space,
         ),
     )
     if outcome.failed:
@@ -64,16 +66,15 @@ def settle(forked: Result, fresh: Result) -> Result:
     return replace(kept, other_run=other, warnings=[*kept.warnings, warning])
 
 
-def _add_evidence(result: Result, seen: Observation, culprit: int | None) -> None:
-    evidence = result.evidence
+def _add_evidence(result: Result, seen: Observation, death: Death | None) -> None:
+    evidence, culprit = result.evidence, death.pid if death else None
     evidence.processes = _ranked(seen.processes, seen.script, culprit)
     evidence.raised = seen.ending.raised if seen.ending else None
     stopped = seen.death is None
-    evidence.last_words = "\n".join(
-        (seen.output if stopped else seen.stderr_tail).splitlines()[-LAST_LINES:]
-    )[-3000:]
+    words = (death and death.last_words) or (seen.output[-20_000:] if stopped else seen.stderr_tail)
+    evidence.last_words = "\n".join(lines_of(words)[-LAST_LINES:])[-3000:]
     if stopped:
-        evidence.silent_seconds = round(seen.seconds - seen.last_progress, 1)
+        evidence.silent_seconds = round(max(seen.seconds - seen.last_progress, 0), 1)
     by_exception = result.outcome is Outcome.ERROR
     backtraces = [] if by_exception else [t.frames for process in evidence.processes for t in process.threads]
     backtraces.append(evidence.raised.frames if evidence.raised else [])
@@ -86,7 +87,6 @@ def _add_evidence(result: Result, seen: Observation, culprit: int | None) -> Non
         result.line, result.line_text = own[1].line, own[1].text.strip()
     result.signature = signature(result, seen.script)
     result.symptoms = symptoms(result, seen)
-    evidence.known_issues = known_issues(result)
 
 
 def _own_frame(backtraces: list[list[Frame]], script: str) -> tuple[list[Frame], Frame] | None:
@@ -150,13 +150,12 @@ def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
     if seen.kernel_log.gpu_reset or seen.kernel_log.gpu_wedged:
         warnings.append("the kernel logged a GPU fault or reset while it ran")
     fatal = {*CRASH_BY_SIGNAL, *["SIGKILL"] * (seen.out_of_memory or seen.kind == "command")}
-    crashes = [d for d in seen.child_deaths if d.signal in fatal and d.pid != verdict.culprit]
+    crashes = [d for d in seen.child_deaths if d.signal in fatal and d is not verdict.culprit]
     warnings += [f"{death.label} (pid {death.pid}) died of {death.signal}" for death in crashes[:3]]
-    if verdict.outcome is Outcome.PASS and seen.kind == "command":
-        if seen.script:
-            warnings.append("it replaced itself with another program, so only the exit status was checked")
-        if not seen.traced:
-            warnings.append("ptrace was not available, so a crash that the shell ignored would not be seen")
+    if verdict.outcome is Outcome.PASS and seen.kind == "command" and not seen.traced:
+        warnings.append("ptrace was not available, so only a Python's failure would be seen behind a pipe")
+    if seen.told_to_end and seen.traced and verdict.outcome is not Outcome.INCOMPLETE:
+        warnings.append("something outside the case told it to end")
     if seen.leftovers:
         warnings.append(
             f"it left {seen.leftovers} process{'es' * (seen.leftovers > 1)} running, which we killed"

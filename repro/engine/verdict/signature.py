@@ -3,11 +3,15 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import dropwhile, takewhile
+
+from msgspec.structs import replace
 
 from repro.engine.verdict.reason import reason
+from repro.engine.verdict.steady_text import steady
 from repro.evidence.symbols import is_loader, is_system, library_name, short_name
-from repro.model import Cause, Evidence, Frame, Outcome, Result
-from repro.secrets import without_credentials
+from repro.model import NO_CODE, Cause, Evidence, Frame, Outcome, Result
+from repro.secrets import scrubbed
 
 OVERFLOW_TURNS = 200
 _HEAP_OUTCOMES = (Outcome.SEGFAULT, Outcome.ABORT, Outcome.BUS_ERROR)
@@ -19,11 +23,9 @@ _HEAP_MESSAGE = re.compile(
 _ALLOCATOR = re.compile(
     r"_int_\w+|malloc\w*|unlink_chunk|c?free|calloc|realloc|\w*memalign|tcache_\w+|sysmalloc"
 )
-_VARYING = [
-    (re.compile(r"(?<![\w.])(/[^\s'\":,)]+)+"), "PATH"),
-    (re.compile(r"0x[0-9a-fA-F]+|(?<![A-Za-z_\d])\d+(\.\d+)*(e[+-]?\d+)?"), "N"),
-    (re.compile(r"\s+"), " "),
-]
+_ON_PURPOSE = re.compile("ctypes|libffi|faulthandler|mmap|raise|kill")
+# Inductor names a compiled kernel's library after its hash.
+_COMPILED = re.compile(r"/c[a-z2-7]{40,}[.\w]*\.(so|py)$")
 
 
 def telling_frames(evidence: Evidence) -> list[Frame]:
@@ -32,6 +34,10 @@ def telling_frames(evidence: Evidence) -> list[Frame]:
 
 
 def signature(result: Result, script: str) -> str | None:
+    return scrubbed(_signature(result, script))
+
+
+def _signature(result: Result, script: str) -> str | None:
     outcome, evidence = result.outcome, result.evidence
     frames = telling_frames(evidence)
     when = "" if result.phase == "run" else f" at {result.phase}"
@@ -51,24 +57,44 @@ def signature(result: Result, script: str) -> str | None:
         # Which frame of the cycle hits the limit is chance too.
         named = [frame for frame in cycle if not is_system(frame)] or cycle
         return f"stack overflow{when} in {min(_place([frame]) for frame in named)}"
+    if outcome is Outcome.SEGFAULT and _in_the_interpreter(frames):
+        return f"damaged object{when} with {_loaded(evidence)}"
+    if any(_COMPILED.search(frame.file) for frame in frames):
+        return f"{outcome}{when} in a kernel that torch.compile made{_compiled_from(evidence)}"
     return f"{outcome}{when}{_where(frames, script)}"
 
 
+def _compiled_from(evidence: Evidence) -> str:
+    """The kernel may have failed on a worker thread."""
+    for thread in evidence.processes[0].threads:
+        python = [frame for frame in thread.frames if frame.kind == "python"]
+        callers = dropwhile(lambda frame: not _COMPILED.search(frame.file), python)
+        for frame in callers:
+            if not (
+                _COMPILED.search(frame.file)
+                or is_system(frame)
+                or re.search("-packages/torch/|^<", frame.file)
+            ):
+                return f" of {frame.function}"
+    return ""
+
+
 def _error(cause: Cause) -> str:
+    if cause.kind == "test_failed":
+        return cause.message
     if cause.kind == "exit_status" and (cause.status or 0) >= 0:
-        return f"exited with status {cause.status}" + _steady(cause.message and f": {cause.message}")
-    return _steady(reason(cause))
+        return f"exited with status {cause.status}" + steady(cause.message and f": {cause.message}")
+    return steady(reason(replace(cause, after=None, child="")))
 
 
-def _steady(text: str) -> str:
-    # Signatures go into committed baselines, and a new container has a new name.
-    host = os.uname().nodename
-    text = re.sub(
-        rf"\b({re.escape(host)}|{re.escape(host.partition('.')[0])})\b", "HOST", without_credentials(text)
+def _in_the_interpreter(frames: Sequence[Frame]) -> bool:
+    """With no library or ctypes between Python code and the fault. Python alone cannot make one."""
+    native = list(takewhile(lambda frame: frame.kind == "native", frames))
+    ours = all(
+        frame.file and is_system(frame) and not _ON_PURPOSE.search(frame.file + frame.function)
+        for frame in native
     )
-    for pattern, placeholder in _VARYING:
-        text = pattern.sub(placeholder, text)
-    return text.partition(". ")[0][:120]
+    return ours and any(not library_name(frame.file).startswith("lib") for frame in native)
 
 
 def shows_heap_damage(result: Result) -> bool:
@@ -107,12 +133,29 @@ def _where(frames: Sequence[Frame], script: str) -> str:
         importing = next((frame for frame in frames if frame.kind == "python" and not is_system(frame)), None)
         return " in the dynamic loader" + (f", from {_package(importing.file)}" if importing else "")
     own = [frame for frame in frames if not is_system(frame) and not frame.function.endswith("(inlined)")]
+    if own and own[0].kind == "native" and not own[0].file:
+        return f" in {_without_a_library(own[0], frames[frames.index(own[0]) + 1 :])}"
     if own and (own[0].kind == "native" or ("-packages/" in own[0].file and own[0].file != script)):
         return f" in {_place(own)}"
     if own:
         return f" at `{_gist(own[0].text)}`"
     python = [frame for frame in frames if frame.kind == "python"]
     return f" in {_place(python or frames)}" if frames else ""
+
+
+def _without_a_library(top: Frame, callers: Sequence[Frame]) -> str:
+    native = [each for each in takewhile(lambda frame: frame.kind != "python", callers) if each.file]
+    if any("/numba/" in frame.file for frame in native):
+        statement = next((frame.text for frame in callers if frame.kind == "python"), "")
+        return f"code that numba generated, at `{_gist(statement)}`"
+    what = "a call through a wild pointer" if top.function == NO_CODE else "generated code"
+    if not native:
+        return what
+    same = [each for each in takewhile(lambda frame: frame.file == native[0].file, native) if each.function]
+    if library_name(native[0].file).startswith("libc."):
+        # Its inner names depend on its debug symbols, and its entry point does not.
+        return f"{what} from {_place(same[-1:] or native)}"
+    return f"{what}{_where(callers, '')}" if is_system(native[0]) else f"{what} from {_place(same or native)}"
 
 
 def _gist(statement: str) -> str:

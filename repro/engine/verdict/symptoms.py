@@ -6,7 +6,7 @@ A later release may add symptoms, and must never drop or reword one: baselines a
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.signature import shows_heap_damage, telling_frames
 from repro.evidence.symbols import is_system, library_name
-from repro.model import CRASH_BY_SIGNAL, HEAP_DAMAGE, Outcome, Result
+from repro.model import CRASH_BY_SIGNAL, FAULT, HEAP_DAMAGE, IMPORT_FAULT, Outcome, Result
 
 
 def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
@@ -19,6 +19,8 @@ def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
     if result.outcome.crashed:
         native = (frame for frame in telling_frames(result.evidence) if frame.kind == "native")
         found |= {f"in {library_name(frame.file)}" for frame in native if frame.file and not is_system(frame)}
+    if result.outcome.crashed or (result.outcome is Outcome.HANG and result.phase == "exit"):
+        found.add(IMPORT_FAULT if result.phase == "import" else FAULT)
     if seen.death is None:
         found.add("stopped")
     elif seen.death.status:
@@ -26,9 +28,9 @@ def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
     own = result.cause.then or result.cause
     if own.kind in ("ended_early", "ended_in_exit"):
         found.add("early exit")
-    if own.kind == "exit_status":
+    if own.kind in ("exit_status", "test_failed") and own.status is not None:
         # The kernel keeps only the low byte of what the script exited with.
-        found.add("status -N" if (own.status or 0) < 0 else f"status {own.status}")
+        found.add("status -N" if own.status < 0 else f"status {own.status}")
     if own.exception:
         found.add(f"raised {own.exception}")
     return tuple(sorted(found - {""}))

@@ -18,6 +18,17 @@ else:
 
 notes: Notes
 """The running script's. A test that runs in a fresh interpreter adds its own."""
+_farewell: _Farewell
+
+
+class _Farewell:
+    """Freed as the interpreter shuts down, also if the script has cleared the exit handlers."""
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+
+    def __del__(self) -> None:
+        self._notes.write("finalizing")
 
 
 def _take(descriptor: int) -> tuple[Notes, dict[str, Any]]:
@@ -27,7 +38,7 @@ def _take(descriptor: int) -> tuple[Notes, dict[str, Any]]:
 
 
 def main() -> None:
-    global notes
+    global notes, _farewell
     notes, job = _take(int(sys.argv[1]))
     # These are loaded while our folder is still on the path.
     if job.get("preload") is not None or job["reports"] or job["writable"] is not None:
@@ -46,6 +57,7 @@ def main() -> None:
         _repro_script.become(job["script"], job["args"])
     # Keeps the mapping to the very end: freeing it closes a descriptor number that may have been reused.
     os.register_at_fork(before=notes.__repr__)
+    _farewell = _Farewell(notes)
     if job["reports"]:
         self_report.install(job["reports"])
     if job["writable"] is not None:

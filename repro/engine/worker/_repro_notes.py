@@ -26,6 +26,7 @@ class Notes:
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, SIZE)
         self._getpid = os.getpid  # a script may mock it
+        self._dumps = marshal.dumps  # this module may be emptied before the last note
         self._owner = os.getpid()
         self._end = 0
 
@@ -43,7 +44,7 @@ class Notes:
     def write(self, *record: Any) -> None:
         # A process that the script forked also runs to the script's end.
         if self._getpid() == self._owner:
-            data = marshal.dumps(record, 2)
+            data = self._dumps(record, 2)
             start = self._end + 4
             self._memory[start : start + len(data) + 4] = data + bytes(4)
             self._memory[self._end : start] = len(data).to_bytes(4, "little")

@@ -36,7 +36,7 @@ def run(notes: Notes) -> None:
         exec(compile(source, path, "exec", dont_inherit=True), vars(main))
     except SystemExit as stop:
         code = stop.code or 0 if isinstance(stop.code, (int, type(None))) else 1
-        notes.write("exited", int(code), _text(stop), _frames(stop))
+        notes.write("exited", int(code), "" if isinstance(stop.code, int) else _text(stop), _frames(stop))
         raise
     except BaseException as error:
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next

@@ -1,7 +1,7 @@
 """Where the supervisor cannot read its frames, each Python process reports them, in files in one folder.
 
 `PID.crash` and `PID.frames` hold faulthandler's dumps, `PID.listener` the thread that writes the latter
-when asked, `PID.maps` the libraries at exit, and `events` the statuses of the children that it reaped.
+when asked, `PID.maps` the libraries at exit, and `events` what ptrace would have shown.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ import _thread
 import atexit
 import faulthandler
 import os
+import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +44,27 @@ def _valid_signals() -> list[int]:
     return [*range(1, 32), *range(_signal.SIGRTMIN, _signal.SIGRTMAX + 1)]
 
 
-def _save_maps(folder: str) -> None:
+def _note(folder: str, what: bytes, pid: int, status: int = 0) -> None:
+    _append(folder + "/events", b"%s %d %d\n" % (what, pid, status))
+
+
+def announce(folder: str) -> None:
+    """Waits until the supervisor has seen who started us. It cannot once we are gone."""
+    _note(folder, b"started", os.getpid())
+    for _ in range(100):
+        if os.path.exists(f"{folder}/{os.getpid()}.welcome"):
+            return
+        time.sleep(0.005)
+
+
+def _at_exit(folder: str) -> None:
+    error = getattr(sys, "last_value", None)
+    # pytest keeps a failed test's exception there too, but that one was caught below the outermost frame.
+    uncaught = error and error.__traceback__ and not error.__traceback__.tb_frame.f_back
+    if uncaught and not isinstance(error, (BrokenPipeError, KeyboardInterrupt)):
+        _note(folder, b"raised", os.getpid(), 1 << 8)
+    if callable(_signal.getsignal(_signal.SIGTERM)):
+        _note(folder, b"obedient", os.getpid())
     with open("/proc/self/maps", "rb") as maps:
         _append(f"{folder}/{os.getpid()}.maps", maps.read())
 
@@ -67,8 +89,8 @@ def install(folder: str) -> None:
     def noting_status(wait: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             reaped = wait(*args, **kwargs)
-            if reaped[0]:
-                _append(folder + "/events", b"reaped %d %d\n" % reaped[:2])
+            if reaped[0] and not (os.WIFSTOPPED(reaped[1]) or os.WIFCONTINUED(reaped[1])):
+                _note(folder, b"reaped", *reaped[:2])
             return reaped
 
         return wrapper
@@ -76,7 +98,7 @@ def install(folder: str) -> None:
     def noting_exec(execute: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if isinstance(args[0], int) or os.access(args[0], os.X_OK):
-                _append(folder + "/events", b"replaced %d 0\n" % os.getpid())
+                _note(folder, b"replaced", os.getpid())
             return execute(*args, **kwargs)
 
         return wrapper
@@ -85,6 +107,6 @@ def install(folder: str) -> None:
         setattr(os, name, noting_status(getattr(os, name)))
     for name in ("execv", "execve"):
         setattr(os, name, noting_exec(getattr(os, name)))
-    atexit.register(_save_maps, folder)
+    atexit.register(_at_exit, folder)
     os.register_at_fork(after_in_child=lambda: _start(folder))
     _start(folder)

@@ -1,4 +1,4 @@
-"""The worker's entry: `python -u boot.py FD`. It becomes the script's `__main__`, so it binds no name.
+"""The worker's entry: `python boot.py FD`. It becomes the script's `__main__`, so it binds no name.
 
 The worker runs in the interpreter under test, Python 3.7 or later. Before the script starts it imports
 only what that interpreter has built in, so that a user's own `random.py` wins as it does under `python`.

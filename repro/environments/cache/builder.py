@@ -16,6 +16,7 @@ from repro.environments.indexes.uv import Uv
 from repro.environments.resolve.base import copy_base
 from repro.environments.resolve.lock import Lock, Wheel
 from repro.errors import ReproError, Unavailable
+from repro.secrets import without_credentials
 
 UNPACKED = 2.2
 """Bytes on disk for each byte of a torch or CUDA wheel."""
@@ -82,6 +83,10 @@ class Builder:
             self._install(again, python, "--reinstall")
         if lock.base:
             copy_base(lock.base, [*lock.base.dropped, *(wheel.name for wheel in lock.wheels)], site, python)
+        for origin in site.glob("*.dist-info/direct_url.json"):
+            text = without_credentials(origin.read_text("utf-8", "replace"))
+            origin.unlink()
+            origin.write_text(text, "utf-8")
         return about
 
     def _install(self, wheels: list[Wheel], python: Path, *options: str) -> None:

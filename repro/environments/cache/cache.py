@@ -1,8 +1,9 @@
 """The cache as a whole, and its budget. Environments are hard links to the wheels that uv keeps in it."""
 
+import os
 import shutil
-import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,9 +11,16 @@ from msgspec import Struct
 from repro.disk import walk, writing
 from repro.environments.cache.entries import About, Entry
 from repro.environments.cache.wheels import Wheels
+from repro.errors import ReproError
+from repro.machine.files import read
+from repro.scratch import remove_if_idle
 
-KERNELS_IN_USE = 24 * 3600
-"""Kernel caches have no lock; one that a run chose this recently may still be open."""
+_SIZE = "size"
+"""A file that says how large the cache was without its kernels."""
+
+
+def _size(folders: Iterable[Path]) -> int:
+    return sum({stat.st_ino: stat.st_blocks for folder in folders for _, stat in walk(folder)}.values()) * 512
 
 
 class CacheListing(Struct, kw_only=True):
@@ -58,9 +66,29 @@ class Cache:
             ]
 
     def size(self) -> int:
-        folders = (folder for folder in self.root.glob("*") if folder.name != "pythons")
-        blocks = {stat.st_ino: stat.st_blocks for folder in folders for _, stat in walk(folder)}
-        return sum(blocks.values()) * 512
+        rest = _size(folder for folder in self.root.glob("*") if folder.name not in ("pythons", "kernels"))
+        with suppress(OSError):
+            (self.root / _SIZE).write_text(str(rest))
+        return rest + _size([self.root / "kernels"])
+
+    def fit_kernels(self, size: int, *, offline: bool) -> None:
+        """After runs that compiled some. All else is as large as when it was last measured."""
+        rest = read(self.root / _SIZE)
+        if rest.isdecimal() and int(rest) + _size([self.root / "kernels"]) <= size:
+            return
+        with suppress(ReproError):
+            if not offline and self.shrink(size, wait=False):
+                return
+        self._drop_kernels(size, lambda _: True)
+
+    def _drop_kernels(self, size: int, chosen: Callable[[Path], bool]) -> bool:
+        """The least recently used first. Returns whether the cache then fits."""
+        excess = self.size() - size
+        with suppress(FileNotFoundError):
+            for folder in sorted(filter(chosen, self.root.glob("kernels/*")), key=os.path.getmtime):
+                own = _size([folder])
+                excess -= own if excess > 0 and remove_if_idle(folder) else 0
+        return excess <= 0
 
     def shrink(self, size: int, wanted: Collection[str] = (), *, wait: bool = True) -> bool:
         """Removes the least recently used until it fits. The `wanted` wheels are about to be used."""
@@ -69,12 +97,10 @@ class Cache:
             self.drop_unused_wheels(wanted, wait=wait)
             return self.size() <= size
 
-        if self.size() <= size:
+        if self._drop_kernels(
+            size, lambda folder: not self.entry(folder.name.partition("-")[0]).folder.exists()
+        ):
             return True
-        for folder in self.root.glob("kernels/*"):
-            owned = self.entry(folder.name.partition("-")[0]).folder.exists()
-            if not owned and folder.stat().st_mtime < time.time() - KERNELS_IN_USE:
-                shutil.rmtree(folder, ignore_errors=True)
         return fits() or any(self.remove(entry) and fits() for entry in self.entries())
 
     def remove(self, entry: Entry) -> bool:

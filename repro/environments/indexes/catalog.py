@@ -10,6 +10,7 @@ import msgspec
 import requests
 from msgspec import Struct
 from packaging import tags
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
@@ -25,7 +26,9 @@ from requests.adapters import HTTPAdapter
 from repro.digest import digest
 from repro.disk import replace_file, writing
 from repro.environments.indexes.settings import Indexes
+from repro.environments.indexes.uv import NotInIndex
 from repro.errors import ReproError
+from repro.model.packages import WELL_KNOWN_IMPORTS
 
 TIMEOUT = (10, 60)
 
@@ -100,6 +103,22 @@ class Catalog:
         if name not in self._known:
             self._known[name] = self._load(name)
         return self._known[name]
+
+    def check_origin(self, spec: Requirement) -> None:
+        """On a later index, the name of a private package may be a stranger's."""
+        indexes, name = self._indexes, spec.name
+        if spec.url or name in WELL_KNOWN_IMPORTS.values() or name.startswith(("nvidia-", "triton")):
+            return
+        pages = [self._page(f"{index.rstrip('/')}/{name}/", name, extra=True) for index in indexes.private]
+        if not any(pages):
+            return
+        pages += (self._page(folder, name) for folder in indexes.folders)
+        own = [release.version for release in _releases(name, iter(pages))]
+        if not any(spec.specifier.contains(version, prereleases=True) for version in own):
+            raise NotInIndex(
+                f"your --index has {name} {', '.join(own[-5:])} but not {name}{spec.specifier}, and "
+                "a later index's may be a stranger's. To trust it, set UV_INDEX_STRATEGY=unsafe-first-match"
+            )
 
     def _load(self, name: str) -> list[Release]:
         saved = self._folder / f"{name}-{digest(self._indexes.identity(), _platforms())}.json"

@@ -12,8 +12,12 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 from msgspec import Struct
 
+from repro.disk import read_text
 from repro.errors import ReproError
 from repro.secrets import without_credentials
+
+# They also have a few old releases of what torch depends on.
+_PUBLIC_BUILDS = ("download.pytorch.org", "pytorch-extension.intel.com", "developer.intel.com")
 
 
 class Indexes(Struct, frozen=True, kw_only=True):
@@ -25,6 +29,8 @@ class Indexes(Struct, frozen=True, kw_only=True):
     folders: tuple[str, ...] = ()
     no_index: bool = False
     strategy: str = "first-index"
+    private: tuple[str, ...] = ()
+    """Those of `extra` whose packages no later index may supply."""
 
     def scrub(self, text: str) -> str:
         for address in filter(None, (self.default, *self.extra, *self.folders)):
@@ -72,12 +78,14 @@ def read_indexes(extra: Sequence[str] = (), folders: Sequence[str] = ()) -> Inde
     if pip.extra and layers[-1] is pip:
         # This is how pip reads its own setting.
         strategy = "unsafe-best-match"
+    chosen = next((s.strategy for s in layers if s.strategy), None)
     return Indexes(
         default=next((s.default for s in layers if s.default), None),
         extra=tuple(dict.fromkeys(address for s in layers for address in s.extra)),
         folders=tuple(dict.fromkeys(address for s in layers for address in s.folders)),
         no_index=any(s.no_index for s in layers),
-        strategy=next((s.strategy for s in layers if s.strategy), strategy),
+        strategy=chosen or strategy,
+        private=() if chosen else tuple(a for a in given.extra if urlsplit(a).hostname not in _PUBLIC_BUILDS),
     )
 
 
@@ -137,7 +145,7 @@ def _uv_files() -> Iterator[_Settings]:
     for group in groups:
         for file in filter(os.path.isfile, group):
             try:
-                table = msgspec.toml.decode(file.read_text("utf-8-sig"))
+                table = msgspec.toml.decode(read_text(file, "a file of settings"))
                 if file.name == "pyproject.toml" and (table := table.get("tool", {}).get("uv")) is None:
                     continue
                 yield _uv_table(table | table.get("pip", {}), file.parent)
@@ -176,8 +184,8 @@ def _pip_settings() -> _Settings:
     parser = configparser.RawConfigParser(strict=False)
     for file in [] if chosen == os.devnull else files:
         try:
-            parser.read(file, "utf-8-sig")
-        except (configparser.Error, UnicodeError):
+            parser.read_string(read_text(file, "a file of settings") if os.access(file, os.R_OK) else "")
+        except configparser.Error:
             # The parser's message quotes the line, which may hold a password.
             raise ReproError(f"cannot read pip's settings in {file}") from None
     values = {

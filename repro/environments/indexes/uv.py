@@ -3,13 +3,17 @@
 import os
 import re
 import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from repro.disk import walk
 from repro.environments.indexes.settings import Indexes
 from repro.errors import ReproError, Unavailable
+from repro.secrets.recognition import SECRET_PARAMETER
 
 # Either we have read these already, or they would change what goes where.
 _IGNORED = re.compile(
@@ -50,12 +54,29 @@ class Uv:
         command += ["--offline"] * self.offline
         command += ["--no-index"] * (self.indexes.no_index and args[0] == "pip")
         env = variables | self.indexes.uv_variables() | more
-        done = subprocess.run(
-            command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=env
-        )
+        try:
+            done = subprocess.run(
+                command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=env
+            )
+        finally:
+            self._forget_secrets()
         if done.returncode:
             raise explain(self.indexes.scrub(done.stderr), done.returncode)
         return done
+
+    def _forget_secrets(self) -> None:
+        """uv notes the address of what it fetched, token and all. Without the note it fetches again."""
+        mark = self._cache / ".repro-checked"
+        with suppress(OSError):
+            since, now = mark.stat().st_mtime - 1 if mark.exists() else 0, time.time()
+            for bucket in (each for each in self._cache.iterdir() if not each.name.startswith("archive")):
+                for path, stat in walk(bucket):
+                    if path.endswith((".http", ".rkyv", ".msgpack", ".rev")) and stat.st_mtime >= since:
+                        text = (bucket / path).read_text("latin-1")
+                        if SECRET_PARAMETER.search(text):
+                            (bucket / path).unlink()
+            mark.touch()
+            os.utime(mark, (now, now))
 
 
 def explain(errors: str, status: int) -> ReproError:

@@ -132,6 +132,9 @@ class Locker:
     def _on(self, asked: Requirements, python: Python, base: Base | None) -> Lock:
         selection = Selection(self.catalog, asked, python, base)
         selection.choose()
+        # Before uv is asked, since it runs a source release's code to learn what that needs.
+        for spec in (spec for spec in selection.specs if not spec.marker):
+            self.catalog.check_origin(spec)
         notes: list[str] = []
         versions: dict[str, str] = {}
         limits = None
@@ -143,6 +146,8 @@ class Locker:
             versions = {wheel.name: wheel.version for wheel in wheels}
             again = selection.settle(versions) or _limits(asked, versions | pinned) != limits
         _check_obeyed(selection.requirements(), versions)
+        for wheel in (wheel for wheel in wheels if "===" in wheel.requirement):
+            self.catalog.check_origin(Requirement(f"{wheel.name}==={wheel.version}"))
         lock = Lock(python=python, wheels=wheels, base=base)
         if mixed := _mixed_builds(lock.versions):
             if asked.cpu and "+" not in asked.named.get(TORCH, ""):

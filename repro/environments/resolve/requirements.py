@@ -1,5 +1,6 @@
 """What a case's environment must hold: its header's packages, its imports, and what the user names."""
 
+import re
 from collections.abc import Mapping
 
 from packaging.requirements import Requirement
@@ -11,7 +12,9 @@ from repro.environments.resolve.reported import Reported
 from repro.environments.resolve.specs import declared, package_name
 from repro.model import Case
 from repro.model.imports import find_imports
-from repro.model.packages import PYTHON, WELL_KNOWN_IMPORTS
+from repro.model.packages import PYTHON, TORCH, WELL_KNOWN_IMPORTS
+
+_PROGRAMS = {"pytest": "pytest", "torchrun": TORCH}
 
 
 def requirements_of(
@@ -44,6 +47,13 @@ def requirements_of(
     if workload.script is None:
         # We cannot see what it imports.
         needed += [name for name in WELL_KNOWN_IMPORTS.values() if name in reported]
+        # Or another environment's would be found on PATH.
+        words = " ".join(workload.plain_words(""))
+        needed += [
+            name
+            for program, name in _PROGRAMS.items()
+            if re.search(rf"(?<![\w./-]){program}(?![\w./-])", words)
+        ]
     certain = {WELL_KNOWN_IMPORTS.get(module) for module in imports.certain}
     return Requirements(
         named={name: str(spec) for name, spec in specs.items()},

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ from repro.environments.resolve.base import copy_metadata
 from repro.environments.resolve.lock import Base, Wheel
 from repro.environments.resolve.pythons import Python
 from repro.model.packages import FAMILY, PYTHON
+from repro.scratch import scratch_folder
 
 # Building these takes hours; another version or another Python has a wheel.
 _WHEELS_ONLY = [
@@ -30,8 +30,8 @@ _PIN = re.compile(r"^(?: \+ )?([a-z0-9][\w.-]*)(?:==(\S+)(?: \(from (\S+)\))?| @
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    with writing(Path(tempfile.gettempdir()), "temporary files"), tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
+    with scratch_folder() as folder, writing(folder.parent, "temporary files"):
+        yield folder
 
 
 def resolve(

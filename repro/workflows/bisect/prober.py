@@ -1,6 +1,7 @@
 """Runs the case at one point."""
 
-import shutil
+import errno
+import os
 import tempfile
 
 from msgspec.structs import replace
@@ -80,7 +81,14 @@ class Prober:
 
 
 def _met_a_full_disk(result: Result) -> bool:
+    """Its words only say how hard to look: it may have freed its files, or meant another device."""
     said = f"{result.cause and result.cause.message}\n{result.evidence.last_words}"
-    disks = map(shutil.disk_usage, (".", tempfile.gettempdir()))
-    full = any(disk.free < 1 << 16 < disk.total for disk in disks)
-    return full or "No space left on device" in said or "Disk quota exceeded" in said
+    wanted = 32 << 20 if "No space left on device" in said or "Disk quota exceeded" in said else 1 << 16
+    for folder in (".", tempfile.gettempdir()):
+        try:
+            with tempfile.TemporaryFile(dir=folder) as file:
+                os.posix_fallocate(file.fileno(), 0, wanted)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return True
+    return False

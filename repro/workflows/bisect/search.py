@@ -9,7 +9,7 @@ from repro.workflows.belief import Standing, assess, next_probe, passes_needed
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.prober import Prober
 from repro.workflows.bisect.resume import WENT_DOWN
-from repro.workflows.failure import Failure
+from repro.workflows.failure import SECOND_LOOKS, STEADY_FAILURES, Failure
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,8 @@ class Bisector:
     def narrow(self) -> tuple[Standing, bool]:
         """Where the failure starts, and whether that is as sure as was asked."""
         points = self.prober.axis.points
-        for point in points:
-            point.judge(self.failure)
         while True:
+            self._judge()
             standing = assess([point.counts for point in points])
             if points[0].verdict != "good":
                 return standing, False
@@ -68,6 +67,30 @@ class Bisector:
                 # It has failed, so it stays bad, and would be chosen for ever.
                 raise Unavailable(f"cannot run {points[index].label} again: {points[index].unavailable}")
             self._probe(points[index])
+
+    def _judge(self) -> None:
+        """A crash in another place may be the same bug. More runs there and at the bad end tell."""
+        points, failure = self.prober.axis.points, self.failure
+        end, most_runs = points[-1], STEADY_FAILURES + self.patience.first_runs
+
+        def in_doubt(point: Point) -> bool:
+            failure.add_examples(end.results)
+            return any(map(failure.may_wander_to, point.results)) and not any(
+                map(failure.shows, point.results)
+            )
+
+        for point in points[:-1]:
+            while in_doubt(point):
+                settled = (
+                    sum(map(failure.shows, end.results)) >= STEADY_FAILURES or len(end.results) >= most_runs
+                )
+                again = point if settled else end
+                if (settled and len(point.results) >= SECOND_LOOKS) or not (result := self.prober.run(again)):
+                    break
+                _show(self.prober, again, f"{summary(result)}, run to see whether the crash wanders")
+        failure.add_examples(end.results)
+        for point in points:
+            point.judge(failure)
 
     def settle(self, point: Point, standing: Standing) -> None:
         """Runs a point off the axis until its verdict is as sure as the search's."""

@@ -20,7 +20,7 @@ from repro.errors import ReproError, Unavailable
 from repro.machine.driver_files import read_driver_files
 from repro.machine.interpreters import find_python, probe
 from repro.model import Case
-from repro.secrets import without_credentials
+from repro.secrets import learn, scrubbed
 from repro.session import Session
 from repro.workflows.bisect.axis import Axis, Point
 from repro.workflows.bisect.resume import file_times
@@ -71,12 +71,18 @@ class Values(Axis):
         self._mark = marks[0]
         self._varied = [name for name, value in case.workload.env.items() if self._mark in (value or "")]
         self.subject = self._varied[0] if self._varied else "value"
-        self._values = {Point(without_credentials(value)): value for value in values}
+        self._values = {Point(self._label(value, n)): value for n, value in enumerate(values, 1)}
         self.points = list(self._values)
         report = self._choice.with_report and read_reported(self._choice.with_report)
         self.identity = digest(
             list(values), self._choice.arguments(), report, [*map(self._state, self.points)]
         )
+
+    def _label(self, value: str, number: int) -> str:
+        """Two values may differ only in their secrets."""
+        filled = self.case.workload.filled(self._mark, value)
+        learn(filled.env, filled.plain_words(value))
+        return value if scrubbed(value) == value else f"{scrubbed(value)} (value {number})"
 
     def _filled(self, mark: str, value: str) -> tuple[Case, EnvironmentChoice]:
         choice = self._choice

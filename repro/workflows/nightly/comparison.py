@@ -10,7 +10,7 @@ from repro.model import Outcome, is_check
 from repro.store.facts import Change, changes
 from repro.store.runs import Run
 from repro.store.snapshot import Snapshot, Tally
-from repro.workflows.failure import Signed, same_failure
+from repro.workflows.failure import STEADY_FAILURES, Signed, kind_of_fault, same_failure
 
 SLOWER_FACTOR = 2
 SLOWER_SECONDS = 2.0
@@ -72,7 +72,30 @@ def unknown_failures(old: Tally | None, new: Tally, other_rules: bool) -> list[s
         failure.signature
         for failure in found
         if not any(same_failure(each, failure, other_rules=other_rules) for each in known)
+        and not (old and _has_wandered(kind_of_fault(failure), old, new))
     ]
+
+
+def _places(tally: Tally, kind: str | None) -> set[str | None]:
+    return {each.signature for each in _signed(tally) if kind and kind_of_fault(each) == kind}
+
+
+def _has_wandered(kind: str | None, old: Tally, new: Tally) -> bool:
+    """Whether a fault in a new place is the accepted one. Few runs may have hit one place by chance."""
+    before, now = _places(old, kind), _places(new, kind)
+    if len(before) > 1:
+        return len(now) > 1 or new.failures < STEADY_FAILURES
+    return bool(before) and old.failures < STEADY_FAILURES and (len(now) > 2 or before < now)
+
+
+def is_open_to_doubt(old: Tally, new: Tally) -> bool:
+    """Whether more runs would tell a new fault from the accepted one in another place."""
+    for kind in set(map(kind_of_fault, _signed(new))):
+        before, now = _places(old, kind), _places(new, kind)
+        steady = not before or (len(before) == 1 and old.failures >= STEADY_FAILURES)
+        if not (steady or now <= before or (len(now) > 1 and _has_wandered(kind, old, new))):
+            return new.failures < STEADY_FAILURES
+    return False
 
 
 def _signed(tally: Tally) -> list[Signed]:

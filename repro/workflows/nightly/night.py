@@ -18,6 +18,7 @@ from repro.workflows.nightly import RETRIES
 from repro.workflows.nightly.comparison import Comparison, compare
 from repro.workflows.nightly.schedule import (
     last_night,
+    perhaps_wandering,
     plan_digest,
     still_to_run,
     vouches_for,
@@ -57,7 +58,7 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
         )
         last = last_night(session.results, info, digest)
         same = last if last and last.info.plan and last.info.plan.digest == digest else None
-        if if_changed and same and same.finished:
+        if if_changed and same and same.finished and all(map(session.is_unchanged, same.environments)):
             say(f"Nothing has changed since {same.folder.name}, so its verdict stands.")
             return compared(same)
         if if_changed and last is None and accepted and vouches_for(accepted, digest, cases, required):
@@ -69,15 +70,18 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
         journal = session.store_in(Journal(resumed.folder) if resumed else None, info)
         if resumed:
             journal.take_over(resumed.abandoned)
-        for environment in environments:
-            journal.use(environment)
+        for case in (case for case in cases if case.workload.script):
+            journal.use(session.environment(case))
         done = list(resumed.results) if resumed else []
         for query in still_to_run(all_checks(journal.info.fingerprint), done, 1):
             session.check(query, environment_to_ask(environments).python)
         done += session.run_each(still_to_run(cases, done, repeat), fork)
         if again := still_to_run(worth_retrying(cases, done, accepted), done, repeat + retries):
             say("Running the changed cases again, for their rates")
-            session.run_each(again, fork)
+            done += session.run_each(again, fork)
+        while retries and (again := perhaps_wandering(cases, done, accepted)):
+            say("Running again, to see whether the crash is a new one or wanders")
+            done += session.run_each(again, fork)
     return compared(read_run(journal.folder))
 
 

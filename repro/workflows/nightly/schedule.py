@@ -8,13 +8,15 @@ from repro.digest import digest
 from repro.disk import reading
 from repro.machine.visibility import MASKS
 from repro.model import SIGNATURE_RULES, Case, Environment, Fingerprint, Identity, Outcome, Result, by_case
+from repro.secrets import scrubbed
 from repro.store.facts import facts_of
 from repro.store.harm import lasting_harm
 from repro.store.records import FORMAT_VERSION, RunInfo
 from repro.store.runs import Run, read_run, readable_runs
 from repro.store.snapshot import Snapshot, tally
 from repro.workflows.discovery import is_required
-from repro.workflows.nightly.comparison import Kind, classify
+from repro.workflows.failure import STEADY_FAILURES
+from repro.workflows.nightly.comparison import Kind, classify, is_open_to_doubt
 
 _UNSETTLED = (Kind.NEW_FAILURE, Kind.DIFFERENT_FAILURE, Kind.FIXED, Kind.FLAKY)
 
@@ -25,9 +27,9 @@ def plan_digest(
     """Equal for two nights on which neither the machine nor the cases differ."""
     # A rebuilt driver may keep its version.
     sizes = sorted(file.size for file in machine.driver_files)
-    # Where a script is installed, and which of a node's GPUs it is given, are no change.
+    # Where a script is installed, which of a node's GPUs it is given, and a renewed token are no change.
     masks = dict.fromkeys(MASKS.values())
-    specs = [case.with_env(masks) for case in cases]
+    specs = [scrubbed(case).with_env(masks) for case in cases]
     specs = [case.with_workload(path="") if case.workload.script else case for case in specs]
     facts, sources = facts_of(machine, environments, {}), [*map(_content, _sources(cases))]
     return digest(FORMAT_VERSION, SIGNATURE_RULES, facts, sizes, specs, options, sources)
@@ -103,3 +105,17 @@ def worth_retrying(cases: Sequence[Case], done: Sequence[Result], baseline: Snap
         return in_doubt and not any(result.suspect or lasting_harm(result) for result in results)
 
     return [case for case in cases if unsettled(ran[case.name])]
+
+
+def perhaps_wandering(cases: Sequence[Case], done: Sequence[Result], baseline: Snapshot | None) -> list[Case]:
+    """Those whose accepted fault may only have struck somewhere else."""
+    ran, accepted = by_case(done), baseline.cases if baseline else {}
+
+    def in_doubt(results: list[Result]) -> bool:
+        old, new = accepted.get(results[0].case), tally(results)
+        if old is None or _must_not_rerun(results) or any(r.suspect or lasting_harm(r) for r in results):
+            return False
+        return len(results) < 3 * STEADY_FAILURES and is_open_to_doubt(old, new)
+
+    same_rules = baseline is not None and baseline.signature_rules == SIGNATURE_RULES
+    return [case for case in cases if same_rules and in_doubt(ran[case.name])]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from repro.errors import ReproError
+from repro.scratch import remove
 
 MOST_ENTRIES = 2_000
 """Beyond this many, further folders are linked whole."""
@@ -71,17 +72,6 @@ def _is_the_users(folder: Path) -> bool:
     """Not a repository's store, an environment or another file system, such as /proc."""
     hidden = folder.name.startswith(".") or os.path.ismount(folder)
     return not hidden and not any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
-
-
-def remove(path: str | Path) -> None:
-    """Also what a candidate made read-only. Links are never followed."""
-    if os.path.isdir(path) and not os.path.islink(path):
-        os.chmod(path, 0o700)
-        for name in os.listdir(path):
-            remove(os.path.join(path, name))
-        os.rmdir(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
 
 
 class FolderCopy:

@@ -6,14 +6,13 @@ from typing import Any
 
 import libcst as cst
 
-from repro.model.header import find_block
+from repro.model.header import header_lines
 
 WIDTH = 88
 Inherit = Callable[[cst.CSTNode, cst.CSTNode], None]
 """Is told each new node and the one that it replaces."""
 _EMPTY = cst.Module([])
 _SHEBANG = re.compile(r"\A#!.*")
-_UP_TO_CLOSING = re.compile(r"\A.*?^# ///[ \t]*$", re.MULTILINE | re.DOTALL)
 
 
 def code(node: cst.CSTNode) -> str:
@@ -43,8 +42,9 @@ def assignment(target: str | cst.BaseAssignTargetExpression, value: cst.BaseExpr
 
 def plain(module: cst.Module, inherit: Inherit) -> cst.Module:
     """One statement a line and no comments, which would soon be untrue; the shebang and the header stay."""
-    block = find_block(module.code)
-    kept = [*_SHEBANG.findall(module.code), *_UP_TO_CLOSING.findall(block[0] if block else "")]
+    found, lines = header_lines(module.code)
+    block = [f"# {line}".rstrip() for line in ("/// script", *lines, "///")] if found else []
+    kept = [*_SHEBANG.findall(module.code), *block]
     header = [cst.EmptyLine(comment=cst.Comment(line)) for text in kept for line in text.split("\n")]
     return module.visit(_Plain(inherit)).with_changes(header=header, footer=[], has_trailing_newline=True)
 

@@ -7,10 +7,13 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
+import libcst as cst
+
 from repro.errors import NothingToStudy, ReproError
 from repro.model import Case, Outcome, Result
+from repro.secrets import scrubbed, scrubbed_source
 from repro.workflows.belief import passes_needed
-from repro.workflows.failure import BySignature
+from repro.workflows.failure import STEADY_FAILURES, BySignature, wandering
 from repro.workflows.reduce.best_so_far import BestSoFar
 from repro.workflows.reduce.check import Check
 from repro.workflows.reduce.edit import Hints
@@ -42,6 +45,7 @@ class Reducer:
         self.pool, self.sandboxes, self.case, self.original = pool, sandboxes, case, original
         self.best, self.runs, self.sample = best, runs, best.answer.sample
         self.failure = BySignature(self.sample.failures[:1], no_weaker=True)
+        self._looked_again = False
 
     def run(self, *, fork: bool) -> bool:
         """True if no edit is left to try, false if time ran out."""
@@ -49,6 +53,7 @@ class Reducer:
         self.best.step("checking that it fails with its writes confined")
         forks = fork and self._fails_forked()
         self._measure(2 * CONFIRMATIONS if fork and len(self.sample.failures) == 1 else CONFIRMATIONS)
+        self._remove_secrets()
         note_failure(self.original, first, real_paths(self.case)[0].name, hints)
         if self.sample.rate.steady:
             quick = Check(self.failure, self.case.limits, forks, quick=True).tightened(first)
@@ -62,9 +67,22 @@ class Reducer:
         self._confirm()
         return finished
 
+    def _remove_secrets(self) -> None:
+        """Unless the failure needs them. The search then removes those that it can."""
+        clean = Program(cst.parse_module(scrubbed_source(self.original.source)))
+        if clean.source != self.original.source and self._check(clean):
+            self.original = clean
+
     def _everywhere(self, *, fork: bool) -> list[Result]:
         source, limits = self.original.source, self.case.limits
-        return list(self.pool.map(lambda box: box.run(source, limits, fork=fork), self.sandboxes))
+        results = list(self.pool.map(lambda box: box.run(source, limits, fork=fork), self.sandboxes))
+        if any(map(self.failure.may_wander_to, results)) and not self._looked_again:
+            # One other place, and always the same, would be the confinement's doing.
+            self._looked_again, fresh = True, [] if fork else list(results)
+            while len(fresh) < STEADY_FAILURES and not wandering(fresh):
+                fresh += self._everywhere(fork=False)
+            self.failure.add_examples(fresh if wandering(fresh) else ())
+        return results
 
     def _fails_forked(self) -> bool:
         """Each server has seeds and a heap of its own, so its first child counts as one more run."""
@@ -120,7 +138,10 @@ class Reducer:
         if time.monotonic() >= best.deadline:
             return False
         best.step(step)
-        public, first = "\n".join([self.original.source, *self.case.workload.args]), self.sample.failures[0]
+        public, first = (
+            "\n".join([self.original.source, *scrubbed(self.case.workload).args]),
+            self.sample.failures[0],
+        )
         start = [self.original, *best.versions][-1]
         return Search(
             self.pool, self.sandboxes, check, first, hints, public, best.deadline, on_tried, start

@@ -1,7 +1,6 @@
 """One whole reduction: reproduce the failure, set up the sandboxes, shrink, and keep the best on disk."""
 
 import re
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,13 +11,14 @@ from repro.disk import Place
 from repro.errors import NothingToStudy, ReproError, check_range
 from repro.model import Findings, Outcome
 from repro.model.header import read_source
+from repro.scratch import scratch_folder
 from repro.session import Session
 from repro.workflows.options import Options, start_search
 from repro.workflows.reduce.best_so_far import BestSoFar, Reduction, destination
-from repro.workflows.reduce.folder_copy import plan_copy, remove
+from repro.workflows.reduce.folder_copy import plan_copy
 from repro.workflows.reduce.program import Program
 from repro.workflows.reduce.reducer import FailsOtherwise, Reducer
-from repro.workflows.reduce.sandbox import open_sandboxes, real_paths, usual_jobs, why_unguarded
+from repro.workflows.reduce.sandbox import memory_limit, open_sandboxes, real_paths, usual_jobs, why_unguarded
 from repro.workflows.sampling import Sample, reproduce
 
 BUDGET = 900.0
@@ -54,8 +54,7 @@ def reduce(
         session.environment(case, python)
         answer = Reduction(case, python, path, source, confined=exposed is None)
         best, journal = BestSoFar(answer, session.observer, budget), session.store_in()
-        scratch = Path(tempfile.mkdtemp(prefix="repro-")).resolve()
-        stack.callback(remove, scratch)
+        scratch = stack.enter_context(scratch_folder())
         # Planned first, so that candidates start without the files that the original leaves behind.
         plan = plan_copy([cwd, script.parent], [scratch, session.results.resolve()])
         seen, case = reproduce(session, case, python, runs)
@@ -65,10 +64,16 @@ def reduce(
                 f"{case.name} was still making progress when its time ran out. Any slow script "
                 "would fail in that way, so there is nothing to keep; raise --timeout"
             )
+        if first.cause and first.cause.kind == "out_of_memory":
+            raise NothingToStudy(
+                f"{case.name} used up the machine's memory, and so would every candidate that fails like it. "
+                "Reduce it under `ulimit -v`, where it fails sooner and harms nothing"
+            )
 
         def shrink(jobs: int) -> None:
             answer.sample = Sample([first], seen.runs)
-            with open_sandboxes(session, scratch, plan, case, python, jobs) as (pool, boxes):
+            capped = case.with_limits(memory=memory_limit(first, jobs))
+            with open_sandboxes(session, scratch, plan, capped, python, jobs) as (pool, boxes):
                 finished = Reducer(pool, boxes, case, original, best, runs).run(fork=fork)
             answer.ending = "done" if finished else "out of time"
 

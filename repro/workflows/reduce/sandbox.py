@@ -13,11 +13,14 @@ from repro.disk import writing
 from repro.engine.worker import _repro_landlock as landlock
 from repro.environments.cache import kernel_caches
 from repro.errors import ReproError
+from repro.machine.cpu import available_memory
 from repro.model import Case, Limits, Result
+from repro.scratch import remove
 from repro.session import Session
-from repro.workflows.reduce.folder_copy import CopyPlan, FolderCopy, remove
+from repro.workflows.reduce.folder_copy import CopyPlan, FolderCopy
 
 SHARED_MEMORY = Path("/dev/shm")
+SPARE_MEMORY = 256 << 20
 GPU_NODES = ("/dev/dri", "/dev/accel", "/dev/nvidia*", "/dev/kfd", "/dev/dxg")
 _CACHES = (*kernel_caches.VARIABLES, "MPLCONFIGDIR")
 
@@ -81,6 +84,12 @@ class Sandbox:
         while not self._running.acquire(timeout=0.05):
             self._session.engine.abort()
         self._running.release()
+
+
+def memory_limit(first: Result, jobs: int) -> int:
+    """With a line deleted, a loop may never stop allocating."""
+    spare = min(first.peak_memory + SPARE_MEMORY, available_memory() // (2 * jobs))
+    return first.peak_memory + spare
 
 
 def usual_jobs(first: Result) -> int:

@@ -10,6 +10,7 @@ import libcst as cst
 from repro.disk import replace_file, writing
 from repro.engine.controller.preload import INERT
 from repro.model.header import read_source
+from repro.secrets import scrubbed_source
 from repro.workflows.reduce.layout import code, is_docstring, is_import, sole
 
 
@@ -42,6 +43,14 @@ def import_orders(script: Path, folder: Path) -> Iterator[tuple[str, str, str]]:
 
     for number, (name, order) in enumerate(_orders(imports), 1):
         yield name, write(number, order), write(0, imports)
+
+
+def keep_copy(copy: Path, folder: Path) -> str:
+    """For a person to run, once the scratch folder is gone."""
+    path = folder / copy.parent.name / copy.name
+    with writing(folder):
+        replace_file(path, scrubbed_source(read_source(copy)).encode(_encoding(copy)))
+    return str(path)
 
 
 def _encoding(script: Path) -> str:

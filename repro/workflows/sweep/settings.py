@@ -7,11 +7,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from repro.disk import decode, read_limited
+from repro.disk import read_text
 from repro.errors import ReproError
 
 BUILT_IN = Path(__file__).with_name("settings.toml")
-LARGEST_FILE = 1 << 20
 EMPTY = "{empty}"
 """As a variable's value: a new, empty folder for each run."""
 
@@ -48,9 +47,9 @@ def read_settings(extra: Sequence[Path] = ()) -> list[Setting]:
 
 def _read(path: Path) -> list[Setting]:
     try:
-        text = decode(read_limited(path, LARGEST_FILE, "a settings file"))
+        text = read_text(path, "a settings file")
         settings = msgspec.toml.decode(text, type=_SettingsFile).setting
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except msgspec.DecodeError as error:
         raise ReproError(f"{path}: bad settings: {error}") from error
     for setting in settings:
         if not (setting.env or setting.prepend or setting.unset or setting.limits or setting.each):

@@ -3,7 +3,7 @@
 import shlex
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,12 +15,14 @@ from repro.environments.choice import listed
 from repro.errors import ReproError, check_range
 from repro.machine.cpu import read_cpu
 from repro.model import Case, Findings, Outcome, Result, Workaround
+from repro.scratch import scratch_folder
 from repro.session import Session
 from repro.workflows.belief import Rate, passes_needed
 from repro.workflows.failure import BySignature, Failure
 from repro.workflows.options import Options, start_search
 from repro.workflows.sampling import Sample, measure, reproduce
 from repro.workflows.shell import shell_command
+from repro.workflows.sweep.import_orders import keep_copy
 from repro.workflows.sweep.settings import EMPTY, read_settings
 from repro.workflows.sweep.trials import Trial, make_trials
 
@@ -70,7 +72,7 @@ def sweep(
     check_range(1, runs=runs)
     session, case = start_search(workload, options)
     known, say = read_settings([*map(Path, listed(settings))]), session.observer.step
-    with session:
+    with session, scratch_folder() as copies:
         case, python = session.prepare(case)
         session.environment(case, python)
         journal = session.store_in()
@@ -79,7 +81,7 @@ def sweep(
         unchanged = iter(partial(session.run, case, python), None)
         measure(sample, unchanged, lambda result: result.outcome.failed, BASELINE_FAILURES, runs)
         libraries = [library for result in sample.failures for library in result.evidence.libraries]
-        trials = make_trials(known, case, libraries, read_cpu(), journal.folder)
+        trials = make_trials(known, case, libraries, read_cpu(), copies)
         answer = Sweep(case, python, sample)
         trier = _Trier(session, python, BySignature(sample.failures), RISK / max(len(trials), 1))
         try:
@@ -87,7 +89,11 @@ def sweep(
                 solved = {attempt.trial.setting.group for attempt in answer.having("avoids")} - {""}
                 if trial.setting.group not in solved:
                     say(f"[{number}/{len(trials)}] {trial.name}")
-                    answer.attempts.append(trier.attempt(trial, sample.rate))
+                    attempt = trier.attempt(trial, sample.rate)
+                    if (copy := trial.case.workload.script) and copy.is_relative_to(copies):
+                        kept = trial.case.with_workload(path=keep_copy(copy, journal.folder))
+                        attempt.trial = replace(trial, case=kept)
+                    answer.attempts.append(attempt)
             answer.finished = True
         except (KeyboardInterrupt, ReproError):
             if answer.attempts:
@@ -134,7 +140,7 @@ class _Trier:
     def _runs(self, case: Case) -> Iterator[Result]:
         emptied = [name for name, value in case.workload.env.items() if value == EMPTY]
         while True:
-            with tempfile.TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True) as scratch:
+            with scratch_folder() as scratch:
                 folders = {name: tempfile.mkdtemp(dir=scratch) for name in emptied}
                 result = self.session.run(case.with_env(folders), self.python, store=False)
             yield result

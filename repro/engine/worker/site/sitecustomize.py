@@ -5,7 +5,9 @@ import sys
 
 _here = os.path.dirname(__file__)
 sys.path[sys.path.index(_here)] = os.path.dirname(_here)
-__import__("_repro_self_report").install(os.environ["REPRO_SELF_REPORTS"])
+_reports = __import__("_repro_self_report")
+_reports.install(os.environ["REPRO_SELF_REPORTS"])
+_reports.announce(os.environ["REPRO_SELF_REPORTS"])
 sys.path.remove(os.path.dirname(_here))
 # Hands over to the environment's own sitecustomize; `site` ignores the ImportError if there is none.
 del sys.modules["sitecustomize"]

@@ -1,0 +1,96 @@
+"""Which programs a case started, and how each of its processes ended."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from repro.engine.supervisor.clock import Clock
+from repro.engine.verdict.observation import Death, PythonUsed
+from repro.evidence import programs
+from repro.evidence.programs import Ancestor
+from repro.machine import linux, procfs
+from repro.secrets import values_in
+
+MOST_DEATHS = 2000
+
+
+class Census:
+    def __init__(self, root: int, clock: Clock, last_words: Callable[[int, bool], str]) -> None:
+        self.deaths: list[Death] = []
+        """In order. Of the children that ended well, only a Python's forks are here."""
+        self.dying: dict[int, Death] = {}
+        """Those that are not gone yet, and the root's. A later process may get the number of one that is."""
+        self.dismissed: set[int] = set()
+        """The case itself told these to end, or stopped reading from them."""
+        self.first_words: dict[int, tuple[str, ...]] = {}
+        self.pythons: Counter[PythonUsed] = Counter()
+        """The hundredths of a second for which each interpreter ran."""
+        self.secrets: set[str] = set()
+        self._root, self._clock, self._last_words = root, clock, last_words
+        self._running: dict[int, PythonUsed] = {}
+        self._lineages: dict[int, tuple[Ancestor, ...]] = {}
+
+    def note_program(self, pid: int) -> None:
+        words, variables = procfs.words(pid), procfs.variables(pid)
+        self.first_words.setdefault(pid, words)
+        self.secrets |= values_in(variables, words)
+        self.note_time(pid)
+        if programs.kind_of(pid) == "python":
+            used = PythonUsed(programs.interpreter_of(pid, variables), variables.get("PYTHONPATH", ""))
+            self._running[pid] = used
+            self.pythons[used] += 1
+
+    def note_time(self, pid: int) -> None:
+        if used := self._running.pop(pid, None):
+            self.pythons[used] += round(100 * procfs.cpu_seconds(pid))
+
+    def started_python(self, pid: int) -> bool:
+        return pid in self._running
+
+    def lineage(self, pid: int) -> tuple[Ancestor, ...]:
+        """It stays known once it has been asked for."""
+        if pid not in self._lineages:
+            above = programs.ancestors(pid, self._root, self.first_words)
+            self._lineages[pid] = tuple(replace(each, source=sys.intern(each.source)) for each in above)
+        return self._lineages[pid]
+
+    def note_death(self, pid: int, status: int, *, early: bool = False) -> None:
+        code, kind = os.waitstatus_to_exitcode(status), programs.kind_of(pid)
+        kind = "python" if pid in self._running else kind
+        forked = kind == "python" and pid not in self.first_words
+        if pid in self.dying or not (code or early or forked or pid == self._root):
+            return
+        death = self.dying[pid] = Death(
+            pid=pid,
+            at=self._clock.now(),
+            signal=linux.signal_name(-code) if code < 0 else "",
+            status=max(code, 0),
+            label=procfs.label(pid, self._root),
+            kind=kind,
+            words=procfs.words(pid) or self.first_words.get(pid, ()),
+            parent=programs.parent_of(pid),
+            early=early,
+            dismissed=pid in self.dismissed,
+            lineage=self.lineage(pid) if code or early else (),
+        )
+        if (code and kind == "python") or (code < 0 and death.signal != "SIGPIPE"):
+            death.last_words = self._last_words(pid, any(each.kind == "shell" for each in death.lineage))
+        self.deaths.append(death)
+        if len(self.deaths) > MOST_DEATHS:
+            # Of the older half, the first that matter stay.
+            older, newer = self.deaths[: MOST_DEATHS // 2], self.deaths[MOST_DEATHS // 2 :]
+            grave = [each for each in older if each.failed and (each.kind == "python" or each.crashed)]
+            self.deaths = grave[: MOST_DEATHS // 4] + newer
+
+    def forget(self, pid: int) -> None:
+        for known in (
+            self.first_words,
+            self._running,
+            self._lineages,
+            {} if pid == self._root else self.dying,
+        ):
+            known.pop(pid, None)
+        self.dismissed.discard(pid)

@@ -1,0 +1,52 @@
+"""What a program's output says of a failure that its exit status has shown."""
+
+import re
+
+MOST_TESTS = 3
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_PROGRESS_BAR = re.compile(r"\d+%\|.*\||\d(it|B)/s\]|s/it\]|[█━]{3}|\[[=#>. -]{10,}\]")
+_TRACEBACK = re.compile(
+    r"(Exception ignored.*\n)?(?:\[\w+\]: ?)?Traceback \(most recent call last\):\n"
+    r"(?:(?:\[\w+\]: ?)?  .*\n)+(?:\[\w+\]: ?)?([\w.]+)(?:: (.*))?"
+)
+_FAILED_TEST = re.compile(
+    r"^(?:FAILED|ERROR) ([^\s:]+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - |$)"
+    r"|^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)",
+    re.MULTILINE,
+)
+
+
+def lines_of(text: str) -> list[str]:
+    """As a terminal would be left showing them: a progress bar redraws its line after a carriage return."""
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in _COLOUR.sub("", text).split("\n"))
+    return "\n".join(lines).strip("\n").splitlines()
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:300]
+
+
+def last_line(text: str) -> str:
+    """Passing over progress bars, and rules such as `=====`."""
+    telling = (
+        line for line in reversed(lines_of(text)) if re.search(r"\w", line) and not _PROGRESS_BAR.search(line)
+    )
+    return first_line(next(telling, ""))
+
+
+def last_exception(text: str) -> tuple[str, str]:
+    """Its type, and the line that tells it. Without a traceback, that is the last line."""
+    found = [each for each in _TRACEBACK.finditer("\n".join(lines_of(text)) + "\n") if not each[1]]
+    said = first_line(": ".join(filter(None, found[-1].group(2, 3)))) if found else last_line(text)
+    name = said.partition(": ")[0]
+    return name if found or name.endswith(("Error", "Exception")) else "", said
+
+
+def failed_tests(text: str) -> str:
+    """Those that pytest or unittest has summed up."""
+    names = {
+        node or f"{place.removeprefix('__main__.').removesuffix(f'.{test}')}.{test}"
+        for node, test, place in _FAILED_TEST.findall(_COLOUR.sub("", text))
+    }
+    more = f" and {len(names) - MOST_TESTS} more" * (len(names) > MOST_TESTS)
+    return f"{', '.join(sorted(names)[:MOST_TESTS])}{more} failed" if names else ""

@@ -1,0 +1,94 @@
+"""Whether a signal may still end a wait. Linux lists handlers and POSIX timers, but no pending alarm."""
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from repro.errors import ReproError
+from repro.evidence.programs import kind_of, shell_source
+from repro.evidence.symbols import is_system
+from repro.machine import procfs
+from repro.model import Process, Script
+from repro.model.header import read_source
+from repro.model.imports import find_imports
+
+# A call, Python's ways to name the function, and Perl's statement.
+_SETS_AN_ALARM = re.compile(
+    r"\b(u?alarm|setitimer)\(|(\bsignal\.|from signal import[\s\w,(]*)(alarm|setitimer)|\balarm ([\d$]|shift)"
+)
+_AWAITS_CTRL_C = re.compile(r"(\bexcept\b[^:\n]*|\bsuppress\([^)]*)KeyboardInterrupt")
+# Libraries catch these to report a fault or to redraw. The C library keeps 32 and 33 for itself.
+_CAUGHT_BY_LIBRARIES = {
+    *(signal.Signals[f"SIG{name}"] for name in "SEGV BUS FPE ILL ABRT TRAP SYS PIPE XFSZ WINCH".split()),  # noqa: SIM905
+    *(32, 33),
+}
+_INTERPRETER_DATA = re.compile(
+    r"^(\w+)-(\w+) rw.* \S*/(?:lib)?python[\d.]*[a-z]*(?:\.so[\d.]*)?(?: \(deleted\))?\n"
+    r"(?:\2-(\w+) rw.* 0 *\n)?",
+    re.MULTILINE,
+)
+
+
+def expects_a_signal(pid: int, ours: int) -> bool:
+    """Whether it has a timer, or a handler besides Python's default for Ctrl-C and the one that is `ours`."""
+    if kind_of(pid) == "shell":
+        # A shell with an exit trap catches every signal, but runs a trap only between commands or in `wait`.
+        source = shell_source(pid)
+        return bool(re.search(r"\btrap\b", source) and re.search(r"\b(wait|read)\b", source))
+    caught = procfs.signals(pid, "SigCgt") - {signal.SIGCHLD, ours}
+    if handlers := python_handlers(pid):
+        caught -= {n for n in _CAUGHT_BY_LIBRARIES if n > 31 or handlers[n] == handlers[signal.SIGKILL]}
+        caught -= {signal.SIGINT} if _is_default(pid, handlers[signal.SIGINT]) else set()
+    else:
+        caught -= _CAUGHT_BY_LIBRARIES
+    return bool(caught or procfs.read(pid, "timers"))
+
+
+def python_handlers(pid: int) -> Sequence[int]:
+    """The address of each signal's handler. The kernel sees one C function behind them all.
+
+    CPython keeps a flag and a pointer for each signal in its static data. The table is known by its shape:
+    None for the C library's two signals, amid a row of SIG_DFL.
+    """
+    for start, end, further in _INTERPRETER_DATA.findall(procfs.read(pid, "maps")):
+        size = min(int(further or end, 16) - int(start, 16), 16 << 20)
+        words = memoryview(procfs.memory(pid, int(start, 16), size)).cast("Q").tolist()
+        for at in range(64, len(words) - 64):
+            if words[at] and words[at] == words[at + 2] != words[at + 4] != 0:
+                table = words[at - 64 : at + 64 : 2]
+                if not table[0] and {table[signal.SIGKILL], table[signal.SIGSTOP]} == set(table[34:56]):
+                    return table
+    return ()
+
+
+def _is_default(pid: int, handler: int) -> bool:
+    """A built-in function points to its definition, and that to its name."""
+    name = b"default_int_handler\0"
+    definitions = memoryview(procfs.memory(pid, handler, 48).ljust(48, b"\0")).cast("Q")
+    names = (int.from_bytes(procfs.memory(pid, each, 8), "little") for each in definitions)
+    return any(procfs.memory(pid, address, len(name)) == name for address in names)
+
+
+def code_expects_a_signal(processes: Sequence[Process], command: str) -> bool:
+    """An alarm without a handler, and a wait for Ctrl-C, show only in the command lines and the code."""
+    lines = (command, *(procfs.read(process.pid, "cmdline") for process in processes))
+    for text, running in (*((line, True) for line in lines), *_sources(processes)):
+        code = re.sub(r"(?m)(^|\s)# .*", "", text)
+        if _SETS_AN_ALARM.search(code) or (running and _AWAITS_CTRL_C.search(code)):
+            return True
+    return False
+
+
+def _sources(processes: Sequence[Process]) -> Iterator[tuple[str, bool]]:
+    """Of the files in the backtraces and the user's modules that they import; true for the user's in one."""
+    for process in processes:
+        frames = [frame for thread in process.threads for frame in thread.frames if frame.kind == "python"]
+        for name in {frame.file for frame in frames if not is_system(frame)}:
+            file, own = Path(procfs.link(process.pid, "cwd"), name).resolve(), "-packages/" not in name
+            with suppress(ReproError):
+                yield read_source(file), own
+                yield from (
+                    (read_source(each), False) for each in find_imports(Script(str(file))).files[1:] if own
+                )
