@@ -9,10 +9,10 @@ from repro.evidence.backtrace import library_code, unwinds_whole
 from repro.machine import linux, procfs
 
 DEEPEST_SEARCH, MOST_TRIES = 16 << 10, 8
-# Such code can only be called through a pointer: opcode FF /2, in each of its forms.
-_INDIRECT_CALL = re.compile(
-    rb"\xff(?:[\xd0-\xd7\x10-\x13\x16\x17]|[\x14\x50-\x53\x55-\x57].|\x54..|[\x15\x90-\x93\x95-\x97].{4}|[\x14\x94].{5})\Z",
-    re.DOTALL,
+# A return address follows a call: opcode E8, or FF /2 in each of its forms.
+_CALL = re.compile(
+    rb"(?s)(?:\xe8.{4}|\xff(?:[\xd0-\xd7\x10-\x13\x16\x17]|[\x14\x50-\x53\x55-\x57].|\x54.."
+    rb"|[\x15\x90-\x93\x95-\x97].{4}|[\x14\x94].{5}))\Z"
 )
 
 
@@ -44,7 +44,5 @@ def as_if_returned(pid: int, tid: int, registers: Sequence[int]) -> Iterator[boo
 def _return_addresses(tid: int, top: int, code: Sequence[range]) -> Iterator[tuple[int, int]]:
     """Each with the stack pointer after the return."""
     for depth, address in enumerate(memoryview(procfs.memory(tid, top, DEEPEST_SEARCH)).cast("Q"), 1):
-        if any(address in span for span in code) and _INDIRECT_CALL.search(
-            procfs.memory(tid, address - 7, 7)
-        ):
+        if any(address in span for span in code) and _CALL.search(procfs.memory(tid, address - 7, 7)):
             yield address, top + 8 * depth

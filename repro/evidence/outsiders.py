@@ -1,11 +1,13 @@
 """Whether a process outside a job could end one of its waits."""
 
+import os
 import re
 import socket
 import struct
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from repro.evidence.programs import kind_of, parent_of
 from repro.evidence.waits import Wait
 from repro.machine import linux, procfs
 from repro.model import Process, Thread
@@ -30,15 +32,18 @@ def outsider_can_wake(waits: dict[int, Wait], pids: Collection[int]) -> bool:
 
 def unseen_outsider_can_wake(processes: Sequence[Process], waits: dict[int, Wait]) -> bool:
     """One that we cannot read, or that has yet to receive it, may hold a copy of what the job waits on."""
-    shared = {tid for tid, wait in waits.items() if wait.descriptors or wait.shared_memory}
-    exposed = (t.tid in shared and not _is_plumbing(t) for process in processes for t in process.threads)
-    return any(exposed) and _is_blind({process.pid for process in processes})
+    pids = {process.pid for process in processes}
+    plumbing = {thread.tid for process in processes for thread in process.threads if _is_plumbing(thread)}
+    for tid, wait in waits.items():
+        foreign_lock = wait.shared_memory and "/_multiprocessing." not in procfs.read(tid, "maps")
+        if (wait.descriptors or foreign_lock) and tid not in plumbing and kind_of(tid) == "python":
+            return _is_blind(pids)
+    return False
 
 
 def _is_plumbing(thread: Thread) -> bool:
-    """So are the pipes of a program that is not Python, such as `tee`."""
     files = (f.file for f in thread.frames if f.kind == "python" and not f.file.endswith("/selectors.py"))
-    return (innermost := next(files, None)) is None or bool(_OWN_PLUMBING.search(innermost))
+    return bool(_OWN_PLUMBING.search(next(files, "")))
 
 
 def _is_blind(pids: Collection[int]) -> bool:
@@ -46,8 +51,13 @@ def _is_blind(pids: Collection[int]) -> bool:
     peers = (_unix_peer(int(end[8:-1])) for end in own if end.startswith("socket:"))
     if any(peer and f"socket:[{peer}]" not in own for peer in peers):
         return True
-    for pid in {1, *procfs.all_pids()}:
-        if not procfs.is_readable(pid):
+    # Those above us have started the job, and the kernel's threads open nothing.
+    above, pid = {0}, os.getpid()
+    while pid not in above:
+        above, pid = above | {pid}, parent_of(pid)
+    for pid in (visible := procfs.all_pids()):
+        hidden = 1 not in visible or not (procfs.is_readable(pid) or pid in above or not procfs.words(pid))
+        if hidden:
             return True
         sockets = (
             fd for fd in procfs.numbers(pid, "fd") if procfs.link(pid, f"fd/{fd}").startswith("socket:")

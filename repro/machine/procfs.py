@@ -26,7 +26,7 @@ def is_readable(pid: int) -> bool:
     try:
         os.readlink(f"/proc/{pid}/cwd")
     except OSError as error:
-        return not isinstance(error, PermissionError) and pid != 1
+        return not isinstance(error, PermissionError)
     return True
 
 

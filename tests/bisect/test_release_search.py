@@ -216,9 +216,21 @@ def test_an_index_that_goes_down_stops_the_search_which_then_resumes(publish, in
     assert len(os.listdir("results")) == 1
 
 
-def test_a_full_disk_during_a_run_is_not_a_bad_release(publish, bisect):
-    publish(FINE, "def work(): open('/dev/full', 'w', buffering=1).write('x\\n')")
-    assert "the disk filled up" in bisect("lib==1.0", "lib==1.1", status=2)
+def test_a_full_disk_during_a_run_is_not_a_bad_release(publish, bisect, tmp_path, monkeypatch):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", disk]).returncode:
+        pytest.skip("cannot mount a small disk here")
+    try:
+        monkeypatch.setenv("TMPDIR", str(disk))
+        publish(FINE, "import tempfile\ndef work(): tempfile.TemporaryFile().write(bytes(9 << 20))")
+        assert "the disk filled up" in bisect("lib==1.0", "lib==1.1", status=2)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_crash_that_only_talks_of_a_full_disk_is_followed(publish, bisect):
+    publish(FINE, "import os\ndef work(): os.write(2, b'No space left on device'), os.abort()")
+    assert pair(bisect("lib==1.0", "lib==1.1")) == ("1.0", "1.1")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -282,7 +294,8 @@ def test_a_namesake_on_a_later_index_is_never_installed(index, bisect, cli):
             scanned = json.loads(cli("scan", "case.py", *span, "--index", private.url, "--json").stdout)
             assert [probe["outcome"] for probe in scanned["probes"]] == ["pass", None, "segfault"]
         assert index.downloads == []
-        assert pair(bisect("lib==0.1", "lib==1.2", "--index", private.url)) == ("1.1", "1.2")
+        assert "stranger's" in bisect("lib==0.1", "lib==1.2", "--index", private.url, status=2)
+        assert index.downloads == []
 
 
 @pytest.mark.parametrize("later", ["1.0", "1.1"])

@@ -70,7 +70,7 @@ def test_of_several_crashes_the_first_of_the_last_burst_is_blamed():
     deaths = [Death(pid=2, at=1, signal="SIGBUS"), Death(pid=3, at=50, signal="SIGSEGV")]
     deaths.append(Death(pid=4, at=50.2, signal="SIGABRT"))
     seen = Observation(kind="command", pid=1, death=Death(pid=1, status=1), child_deaths=deaths, seconds=51)
-    assert classify(seen).culprit == 3
+    assert classify(seen).culprit.pid == 3
 
 
 @settings(seeded, max_examples=60)

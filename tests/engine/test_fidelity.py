@@ -24,6 +24,7 @@ def test_a_script_sees_the_same_world(engine, script, tmp_path, fork, version):
     script(SELF_PORTRAIT, "real/self.py")
     (tmp_path / "link.py").symlink_to("real/self.py")
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    env["PYTHONUNBUFFERED"] = "1"
     plain = subprocess.check_output(
         [python, "link.py", "a b", "-x"], cwd=tmp_path, env=env, input="", text=True
     )

@@ -21,6 +21,8 @@ from repro.model.outcome import Outcome
 from repro.model.result import Result
 from repro.reports.text import describe, printable
 
+IPEX = "/libintel-ext-pt-cpu.so"
+
 
 def failure(outcome, *frames, libraries=(), last_words="", reason="", **fields):
     cause = Cause("exception", exception=reason.partition(": ")[0], message=reason.partition(": ")[2])
@@ -144,12 +146,15 @@ def test_an_unreadable_kernel_log_is_unavailable_not_clean(monkeypatch):
     [
         (failure("bus_error", native("", "/libze_intel_gpu.so.1")), "small BAR"),
         (failure("hang", Frame("python", "f", "case.py", 3, 'data.to("xpu")')), "sticks at a copy"),
-        (failure("segfault", native("brgemm_inner_product_bwd_weights_t::x", "/l.so")), "BF16"),
+        (
+            failure("segfault", native("brgemm_inner_product_bwd_weights_t::x", "/l.so"), libraries=[IPEX]),
+            "BF16",
+        ),
         (failure("error", reason="RuntimeError: unable to write to file </torch_1_2_0>"), "Shared memory"),
     ],
 )
 def test_evidence_finds_its_known_issue(result, title):
-    assert any(title in issue.title for issue in known_issues(result))
+    assert any(title in issue.title for issue in known_issues(result, lambda: "autocast"))
 
 
 @pytest.mark.parametrize(("torch", "mismatch"), [("2.8.0+cpu", False), ("2.7.1", True), ("2.80.0", True)])

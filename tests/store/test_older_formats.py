@@ -125,7 +125,7 @@ def test_every_field_of_an_old_case_is_kept():
 
     def migrated(spec):
         line = json.dumps({"type": "began", "case": spec["name"], "spec": spec}).encode()
-        return msgspec.json.decode(format_1.record(line), type=Record).spec
+        return format_1.record(line, msgspec.json.Decoder(Record)).spec
 
     assert migrated({"name": "true", "command": "true"}) == Case("true", Command("true"))
     assert migrated(flat) == Case(

@@ -51,7 +51,9 @@ def test_an_interpreter_that_cannot_start_the_script_is_untestable(script):
     for name in "abc":
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", name], check=True)
     version = "python{}.{}".format(*sys.version_info)
-    script("import os, sys\n'-u' in sys.orig_argv and os._exit(1)", f"b/lib/{version}/site-packages/stop.py")
+    script(
+        "import os, sys\n'boot' in sys.orig_argv[1] and os._exit(1)", f"b/lib/{version}/site-packages/stop.py"
+    )
     script("import stop", f"b/lib/{version}/site-packages/stop.pth")
     case = script("import os, sys\nsys.prefix.endswith('c') and os._exit(1)")
     answer = repro.bisect(case, python="{}/bin/python", values="a,b,c")

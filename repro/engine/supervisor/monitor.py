@@ -28,6 +28,7 @@ from repro.machine.cpu import shared_memory
 from repro.model import Process
 
 MEMORY_TICK = 0.02
+LONGEST_DOUBT = 30.0
 # A scheduler that ends the case will tell the harness too, but may do so later.
 PREEMPTION_SECONDS = 2.0
 # For helpers that tidy up when their parent ends, such as multiprocessing's resource tracker.
@@ -47,8 +48,7 @@ class Monitor:
         self._stall = request.limits.stall or math.inf
         self._progress = Progress()
         self._proof = DeadlockProof()
-        self._doubted: object = None
-        """How the case stood when a proof last fell short. It is not tried again until that changes."""
+        self._next_proof = 0.0
         self._shared_memory = shared_memory() if request.limits.memory else 0
         self._announces_exit = launch.forked and bool(request.preload)
         self._stopped: list[Process] = []
@@ -151,8 +151,8 @@ class Monitor:
             self._limit, self._deadline = limit, since - self._clock.started + limit
         pids, quiet = tree.pids(), now - progress.last >= TICK
         tree.memory(pids)
-        untried = self._doubted != (pids, progress.last)
-        if quiet and untried and self._proof.holds(pids, tree.own_threads(pids), now) and self._prove(pids):
+        if quiet and self._is_deadlocked(pids, now):
+            self._stop("deadlock")
             return
         limit = min(self._limit, self._stall)
         progress.sample(now, limit, lambda: self._position(pids), force=now - progress.last >= self._stall)
@@ -166,36 +166,32 @@ class Monitor:
     def _position(self, pids: set[int]) -> object:
         return sum(map(output_elsewhere, pids)), set(filter(None, map(self._tree.position, pids)))
 
-    def _prove(self, pids: set[int]) -> bool:
-        """Every thread waits on the others. Ends the case, unless something else could still wake it."""
-        request, doubt = self._launch.request, "a signal could still wake it"
-        if not any(expects_a_signal(pid, FORCE_FRAMES) for pid in pids):
-            waits = read_waits(pids)
-            processes = self._capture("deadlock")
-            if unseen_outsider_can_wake(processes, waits):
-                doubt = "a process that we cannot see into could still wake it"
-            elif not code_expects_a_signal(processes, request.program):
-                self._kill(processes)
-                return True
-            self._seen.stop, self._seen.seconds = None, 0.0
-            self._channel.send(Provisional(Observation()))
-            self._tree.update()
-        if request.echo and self._doubted is None:
-            self._channel.send(Output(2, f"repro: it looks deadlocked, but {doubt}\n".encode()))
-        self._doubted = pids, self._progress.last
+    def _doubt(self, pids: set[int]) -> str:
+        """What could still wake a case whose threads all wait on each other."""
+        if any(expects_a_signal(pid, FORCE_FRAMES) for pid in pids):
+            return "a signal"
+        waits, processes = read_waits(pids), self._tree.glance()
+        if unseen_outsider_can_wake(processes, waits):
+            return "a process that we cannot see into"
+        return "a signal" * code_expects_a_signal(processes, self._launch.request.program)
+
+    def _is_deadlocked(self, pids: set[int], now: float) -> bool:
+        if now < self._next_proof or not self._proof.holds(pids, self._tree.own_threads(pids), now):
+            return False
+        if not (doubt := self._doubt(pids)):
+            return True
+        if self._launch.request.echo and not self._next_proof:
+            self._channel.send(
+                Output(2, f"repro: it looks deadlocked, but {doubt} could still wake it\n".encode())
+            )
+        self._next_proof = now + min(max(now / 4, 1), LONGEST_DOUBT)
         return False
 
     def _stop(self, why: Stop, limit: float = 0.0) -> None:
-        self._kill(self._capture(why, limit))
-
-    def _capture(self, why: Stop, limit: float = 0.0) -> list[Process]:
         self._seen.stop, self._seen.limit = why, limit
         self._note_end()
         with self._clock.paused():
-            return self._tree.capture_all()
-
-    def _kill(self, processes: list[Process]) -> None:
-        self._stopped = processes
+            self._stopped = processes = self._tree.capture_all()
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"
         self._tree.kill([each.pid for each in processes if tracker not in procfs.read(each.pid, "cmdline")])

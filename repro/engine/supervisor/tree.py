@@ -14,7 +14,7 @@ from repro.engine.supervisor.script_notes import has_started
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.verdict.observation import Death
 from repro.evidence.libraries import mapped_libraries
-from repro.evidence.process import living_process
+from repro.evidence.process import living_process, read_threads
 from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
 from repro.model import Library, Process, Thread
@@ -76,6 +76,19 @@ class Tree(ABC):
         used = sum(map(procfs.memory_in_use, pids))
         self.peak_memory = max(self.peak_memory, used)
         return used
+
+    def glance(self) -> list[Process]:
+        """Python frames alone. Holding a thread for more would end some waits, such as a long write."""
+        return [
+            Process(
+                pid=pid,
+                label="",
+                threads=self.reports.threads(pid, self.update)
+                if self.reports
+                else read_threads(pid, native=False),
+            )
+            for pid in self.pids()
+        ]
 
     def capture_all(self) -> list[Process]:
         """Leaves them held until the next `update`."""

@@ -57,7 +57,12 @@ class _Family:
         self._failed = {death.pid: death for death in (*self._failures, seen.death) if death and death.failed}
         self._stuck = {process.pid for process in seen.processes if not process.signal} - self._failed.keys()
         self._parents = {death.parent for death in self._failures}
-        self._last_below = {each.pid: death.at for death in self._failures for each in death.lineage[:1]}
+        self._last_below = {
+            each.pid: death.at
+            for death in self._failures
+            for each in death.lineage[:1]
+            if each.started or death.pid not in self._parents
+        }
 
     def unhandled(self) -> Iterator[Unhandled]:
         for death in self._failures:
@@ -77,7 +82,9 @@ class _Family:
             failed = self._root_failed if above.pid == seen.pid else end or above.pid in self._stuck
             noticed = child is not None and bool(child.signal or child.status)
             if above.kind == "shell":
-                if not (self._follows(child, end) or self._gets_past(above, death, gravity, child, end)):
+                if not (
+                    self._follows(child, end) or self._gets_past(above, death, gravity, child, bool(failed))
+                ):
                     return None
             elif noticed and (not failed or (end and end.dismissed)):
                 return None
@@ -100,19 +107,21 @@ class _Family:
         return child.at >= self._last_below.get(shell.pid, 0) or shell.status > 128
 
     def _gets_past(
-        self, shell: Ancestor, death: Death, gravity: int, child: Death | None, end: Death | None
+        self, shell: Ancestor, death: Death, gravity: int, child: Death | None, failed: bool
     ) -> bool:
-        from repro.engine.verdict.shell_text import Fate, place_of
+        from repro.engine.verdict.shell_text import Fate, kills, place_of
 
-        if death.signal == "SIGKILL" and gravity < CRASH and re.search(r"\bp?kill(all)?\b", shell.source):
-            return False
         place = place_of(shell.source, shell.started, self._seen.output)
         if place is None:
             return gravity >= JOB and (shell.piped or child is None)
+        if death.signal == "SIGKILL" and gravity < CRASH and place.fate and kills(shell.source):
+            return False
+        end = self._failed.get(shell.pid)
         if child and end and end.kind == "shell" and place.fate <= Fate.EXAMINED and gravity >= JOB:
             gave_up = end.at - child.at < AFTERMATH_SECONDS and self._was_last(child, end)
             if gave_up:
                 return True
         # Outside a pipeline, a failure that decides would have been the shell's own.
-        hidden = place.piped or child is None or place.fate > Fate.DECIDES or gravity >= JOB
+        noticed = child is not None and bool(child.signal or child.status)
+        hidden = place.piped or not noticed or place.fate > Fate.DECIDES or (failed and gravity >= JOB)
         return place.fate <= gravity and hidden

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -33,8 +35,9 @@ class Place(NamedTuple):
 
 _SEQUENCES = {"program", "subshell", "compound_statement", "do_group", "case_item", "else_clause"}
 _CONDITIONAL = {"if_statement", "elif_clause", "while_statement"}
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _PUNCTUATION = {"comment", "else_clause", "elif_clause"}
-_FAILS = re.compile(r"\b(exit|return)\b(?! +0\b)|\bfalse\b")
+_FAILS = re.compile(r"\b(exit|return|false)\b(?! +0\b)")
 
 
 def _all(node: Node) -> Iterator[Node]:
@@ -67,21 +70,30 @@ def _name(command: Node) -> str:
     return _text(command.child_by_field_name("name"))
 
 
+def kills(source: str) -> bool:
+    """The kernel does not say who sent a SIGKILL."""
+    return any(
+        re.match(r"(?s)((trap|xargs)\b.*)?\bp?kill(all)?\b", _text(node)) for node in _parse(source)[0]
+    )
+
+
+def _literal(word: str) -> str:
+    """What the shell makes of a word, if that does not depend on variables or files."""
+    with suppress(ValueError):
+        if not re.search(r"[$`*?\[{~]", re.sub(r"'[^']*'|\"[^\"$`]*\"", "", word)):
+            return "".join(shlex.split(word))
+    return ""
+
+
 def _likeness(command: Node, started: Sequence[str]) -> int | None:
     """How many of its words are those of a process; None if it cannot be that process's command."""
     parts = [command.child_by_field_name("name"), *command.children_by_field_name("argument")]
     texts = [_text(part) for part in parts if part]
     texts = texts[1:] if texts[:1] in (["time"], ["exec"], ["command"], ["eval"]) else texts
-    plain = [re.sub(r"""^(['"])(.*)\1$""", r"\2", text, flags=re.DOTALL) for text in texts]
-    literal = [
-        word
-        for word, text in zip(plain, texts, strict=True)
-        if not re.search(r"""[$`*?\[{~\\'"]""", word) or (text[0] == "'" and "'" not in word)
-    ]
+    literal = [word for word in map(_literal, texts) if word]
     own = {*started, *map(os.path.basename, started[:2])}
     same = sum(word in own or os.path.basename(word) in own for word in literal)
-    named = not plain or plain[0] not in literal or same
-    return 2 * same - len(literal) if named and 2 * same >= len(literal) and texts else None
+    return 2 * same - len(literal) if texts and 2 * same >= len(literal) and (same or not literal) else None
 
 
 def place_of(source: str, started: Sequence[str], output: str) -> Place | None:
@@ -104,42 +116,63 @@ def place_of(source: str, started: Sequence[str], output: str) -> Place | None:
 def _place(node: Node, source: str, calls: int = 0) -> Place:
     commands, stops_at_errors = _parse(source)
     fate, piped, substituted = Fate.DECIDES, False, False
+
+    def places(name: str) -> list[Place]:
+        return [_place(each, source, calls + 1) for each in commands if calls < 4 and _name(each) == name]
+
     while parent := node.parent:
         after = next((each for each in _later(node) if each.type not in _PUNCTUATION), None)
+        link, following = _text(node.next_sibling), _text(after)
         if parent.type == "pipeline":
             piped |= after is not None
-        elif parent.type == "list" and after:
-            if _text(node.next_sibling) == "||":
-                fails = _FAILS.search(_text(after))
-                return Place(Fate.DECIDES if fails and not fate else fate if fails else Fate.EXCUSED, piped)
+        elif link == "||":
+            if not (fails := _FAILS.search(following)):
+                return Place(Fate.EXCUSED, piped)
+            parent = _left_by(fails[0], parent)
+        elif link == "&&":
             fate = max(fate, Fate.EXAMINED if _goes_on(parent) else fate)
         elif parent.type == "negated_command" or (parent.type in _CONDITIONAL and _is_condition(node)):
             fate = max(fate, Fate.EXAMINED)
-        elif parent.type in ("command_substitution", "process_substitution"):
-            substituted, holder = True, _holder(parent)
-            fate = max(
-                fate, Fate.SUBSTITUTED if holder in ("command", "declaration_command") else Fate.PASSED_OVER
-            )
+        elif parent.type in _SUBSTITUTIONS:
+            substituted = True
+            fate = max(fate, Fate.PASSED_OVER if _is_assigned(parent) else Fate.SUBSTITUTED)
         elif parent.type == "function_definition":
-            name = _text(parent.child_by_field_name("name"))
-            callers = [
-                _place(each, source, calls + 1) for each in commands if _name(each) == name and calls < 3
-            ]
-            outer = max(callers, default=Place(Fate.EXAMINED, False))
+            outer = max(places(_name(parent)), default=Place(Fate.EXAMINED, False))
             return Place(max(fate, outer.fate), piped or outer.piped)
-        elif _text(node.next_sibling) == "&":
-            waits = (_place(each, source, 3).fate for each in commands if _name(each) == "wait" and calls < 3)
-            fate = max(fate, Fate.PASSED_OVER, *waits)
+        elif link == "&":
+            fate = max(fate, Fate.PASSED_OVER, *(place.fate for place in places("wait")))
         elif after and parent.type in _SEQUENCES | _CONDITIONAL:
-            following = _text(after)
-            if following in ("true", ":"):
+            if leaves := _passes_it_on(following, source):
+                parent = _left_by(leaves, parent)
+            elif following in ("true", ":"):
                 fate = Fate.EXCUSED
             elif ("$?" in following and not piped) or "PIPESTATUS" in following:
                 fate = max(fate, Fate.EXAMINED)
-            elif not (stops_at_errors or "$?" in following):
+            elif not stops_at_errors:
                 fate = max(fate, Fate.SUBSTITUTED if substituted else Fate.PASSED_OVER)
         node = parent
     return Place(fate, piped)
+
+
+def _passes_it_on(following: str, source: str) -> str:
+    """`exit` or `return`, if that is all that the next command does with the status, now or later."""
+    if kept := re.fullmatch(r"(?:local )?(\w+)=\"?\$\?\"?", following):
+        found = re.search(rf"\b(exit|return) \"?\$\{{?{kept[1]}\b", source)
+    else:
+        found = re.fullmatch(r"(exit|return)( \"?\$(\?|\{?PIPESTATUS).*)?", following)
+    return found[1] if found else ""
+
+
+def _left_by(command: str, node: Node) -> Node:
+    """The statement that `exit` or `return` ends, from within `node`."""
+    while command != "false" and node.type != "subshell" and (parent := node.parent):
+        if (
+            parent.type in ("pipeline", "function_definition", *_SUBSTITUTIONS)
+            or _text(node.next_sibling) == "&"
+        ):
+            break
+        node = parent
+    return node
 
 
 def _later(node: Node) -> Iterator[Node]:
@@ -163,11 +196,11 @@ def _is_condition(node: Node) -> bool:
     return node.end_byte <= next(ends, node).start_byte
 
 
-def _holder(substitution: Node) -> str:
-    """The kind of statement that it is a part of."""
+def _is_assigned(substitution: Node) -> bool:
+    """Only a bare assignment takes on its status."""
     node = substitution.parent
     while node and node.type in ("string", "concatenation"):
         node = node.parent
-    if node and node.type == "variable_assignment" and node.parent:
-        return node.parent.type if node.parent.type.endswith("command") else "assignment"
-    return "command"
+    return bool(
+        node and node.type == "variable_assignment" and node.parent and "command" not in node.parent.type
+    )
