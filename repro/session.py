@@ -24,7 +24,7 @@ from repro.errors import NothingToStudy, ReproError
 from repro.machine import checks
 from repro.machine.gpu_locks import gpu_lock
 from repro.machine.interpreters import require_python
-from repro.model import Case, Cause, Command, Environment, Outcome, Result, Workload
+from repro.model import Case, Cause, Command, Environment, Outcome, Result, Workload, is_check
 from repro.model.imports import own_code
 from repro.observer import Observer, OutputListener
 from repro.scratch import remove_abandoned
@@ -164,7 +164,7 @@ class Session:
         sync = body is None
         with self._gpus(case), kernel_caches_held(case) as compiles:
             self._compiled |= compiles
-            if journal and foreseen:
+            if journal and foreseen and not is_check(case.name):
                 journal.use(self.environment(case, python))
             if journal:
                 journal.begin(case, sync=sync)

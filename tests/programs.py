@@ -16,6 +16,7 @@ def crash_a_child():
 ENDINGS = {
     "finishes": ("pass", "print('fine')"),
     "exits_with_zero": ("pass", "sys.exit(0)"),
+    "clears_its_exit_handlers": ("pass", "import atexit\natexit._clear()"),
     "talks_of_a_crash": ("pass", "print('Segmentation fault (core dumped)', file=sys.stderr)"),
     "closes_every_descriptor": ("pass", "os.closerange(0, 1000)"),
     "expects_its_child_to_crash": ("pass", "assert crash_a_child() == -11"),

@@ -82,7 +82,7 @@ class Index(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server
-        name = self.path.rstrip("/").rpartition("/")[2].replace("%2B", "+")
+        name = self.path.partition("?")[0].rstrip("/").rpartition("/")[2].replace("%2B", "+")
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")) if index.ranges else None
         whole = self.command == "GET" and not span
         login = index.login and "Basic " + base64.b64encode(index.login.encode()).decode()

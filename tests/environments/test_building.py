@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support import one_case
 from uv import find_uv_bin
-from wheel_index import OWN_PYTHON, add_torch_family, build_wheel
+from wheel_index import OWN_PYTHON, Index, add_torch_family, build_wheel
 
 from repro.disk import walk
 from repro.environments.cache.cache import Cache
@@ -437,3 +437,20 @@ def test_a_package_may_come_from_outside_an_index(prepare, index, script, tmp_pa
 
 def test_an_environment_may_hold_nothing_but_python(prepare):
     assert say(prepare("", f"python=={OWN_PYTHON}")[1], "import sys; print(sys.prefix)") != sys.prefix
+
+
+@pytest.mark.parametrize("asked", ["private==2.0", "app"])
+def test_a_private_package_is_not_taken_from_a_later_index(cli, script, index, asked):
+    index.add("private", "2.0")
+    with Index() as own:
+        own.add("private", "1.0")
+        own.add("app", "1.0", requires=["private==2.0"])
+        done = cli("run", script("import os"), "--with", asked, "--index", own.url)
+    assert (done.returncode, "a stranger's" in done.stderr) == (2, True)
+
+
+def test_a_command_gets_its_own_pytest(cli, index):
+    index.add("numpy", "1.26.4")
+    index.add("pytest", "9.0", "def main(): pass", scripts="pytest = pytest:main")
+    done = cli("run", "--json", "--command", "pytest tests", "--with", "numpy==1.26.4")
+    assert (done.returncode, json.loads(done.stdout)["versions"]["numpy"]) == (0, "1.26.4")

@@ -57,6 +57,10 @@ class Census:
             self._lineages[pid] = tuple(replace(each, source=sys.intern(each.source)) for each in above)
         return self._lineages[pid]
 
+    def adopt(self, pid: int, python: int) -> None:
+        """For a child that is gone, and that we know of only from its parent."""
+        self._lineages.setdefault(pid, (Ancestor(python, "python"), *self.lineage(python)))
+
     def note_death(self, pid: int, status: int, *, early: bool = False) -> None:
         code, kind = os.waitstatus_to_exitcode(status), programs.kind_of(pid)
         kind = "python" if pid in self._running else kind

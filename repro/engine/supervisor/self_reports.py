@@ -49,10 +49,11 @@ class SelfReports:
     def fatal_signal(self, pid: int) -> int:
         return _FATAL.get(self._read(f"{pid}.crash").removeprefix("Fatal Python error: ")[:4], 0)
 
-    def new_events(self) -> list[tuple[str, int, int]]:
+    def new_events(self) -> list[tuple[str, int, int, int]]:
+        """What happened, to which process, with which wait status, and who says so."""
         lines = self._read("events").split("\n")[self._events_taken : -1]
         self._events_taken += len(lines)
-        return [(what, int(pid), int(status)) for what, pid, status in map(str.split, lines)]
+        return [(what, int(pid), int(status), int(by)) for what, pid, status, by in map(str.split, lines)]
 
     def welcome(self, pid: int) -> None:
         Path(self.folder, f"{pid}.welcome").touch()

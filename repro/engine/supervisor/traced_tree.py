@@ -72,7 +72,7 @@ class TracedTree(Tree):
                 self.census.forget(event.pid)
                 self._suspended.discard(event.pid)
                 self.root_gone |= event.pid == self.root
-        for what, pid, _ in self.reports.new_events() if self.reports else ():
+        for what, pid, *_ in self.reports.new_events() if self.reports else ():
             if what == "started" and self.reports:
                 self.reports.welcome(pid)
         self._clock.now()

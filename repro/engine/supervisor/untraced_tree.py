@@ -39,8 +39,8 @@ class UntracedTree(Tree):
         ended = [(event.pid, event.value) for event in Tracer().events() if event.what == "dead"]
         if not self.root_gone and (status := self._launch.reported_status()) is not None:
             ended.append((self.root, status))
-        for what, pid, status in self.reports.new_events():
-            self._note_event(what, pid, status)
+        for event in self.reports.new_events():
+            self._note_event(*event)
         for pid in [pid for pid in self._pythons if procfs.stat(pid)[:1] in ([], ["Z"])]:
             self._pythons.remove(pid)
             if pid != self.root and (number := self.reports.fatal_signal(pid)):
@@ -52,7 +52,7 @@ class UntracedTree(Tree):
                 self.told_to_end = self._clock.now()
         self._clock.now()
 
-    def _note_event(self, what: str, pid: int, status: int) -> None:
+    def _note_event(self, what: str, pid: int, status: int, witness: int) -> None:
         if what == "replaced":
             self._note_exec(pid)
         elif what == "started":
@@ -64,6 +64,8 @@ class UntracedTree(Tree):
             # We cannot see whether the signal came.
             self.told_to_end = self._clock.now()
         elif pid != self.root:
+            if what == "reaped":
+                self.census.adopt(pid, witness)
             self._note_death(pid, status)
 
     def adjust_clock(self) -> None:

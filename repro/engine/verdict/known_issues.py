@@ -14,7 +14,7 @@ from repro.errors import ReproError
 from repro.model import KnownIssue, Outcome, Result
 
 USER_FILE = "repro-known-issues.toml"
-_PATTERNS = ("signature", "frames", "text", "libraries", "versions", "source", "warnings")
+_PATTERNS = ("signature", "frames", "all_frames", "text", "libraries", "versions", "source", "warnings")
 
 
 class Issue(Struct, rename="kebab", forbid_unknown_fields=True):
@@ -27,6 +27,7 @@ class Issue(Struct, rename="kebab", forbid_unknown_fields=True):
     outcomes: tuple[Outcome, ...] = ()
     signature: str = ""
     frames: str = ""
+    all_frames: str = ""
     text: str = ""
     libraries: str = ""
     versions: str = ""
@@ -60,14 +61,17 @@ def user_entries() -> list[Issue]:
 def known_issues(result: Result, source: Callable[[], str] = str) -> list[KnownIssue]:
     """`source` gives the program's own code. It is asked only for an issue that fits otherwise."""
     evidence = result.evidence
-    threads = [thread for process in evidence.processes for thread in process.threads[:1]]
-    frames = [frame for thread in threads for frame in thread.frames]
     raised = evidence.raised
+
+    def frames(most_threads: int | None) -> str:
+        threads = (thread for process in evidence.processes for thread in process.threads[:most_threads])
+        own = [frame for thread in threads for frame in thread.frames] + (raised.frames if raised else [])
+        return "\n".join(f"{frame.function} {frame.file} {frame.text}" for frame in own)
+
     facts = {
         "signature": result.signature or "",
-        "frames": "\n".join(
-            f"{f.function} {f.file} {f.text}" for f in frames + (raised.frames if raised else [])
-        ),
+        "frames": frames(1),
+        "all_frames": frames(None),
         "text": "\n".join([result.reason, raised.message if raised else "", evidence.last_words]),
         "libraries": "\n".join(library.path for library in evidence.libraries),
         "versions": " ".join(f"{name}=={version}" for name, version in result.versions.items()),

@@ -45,7 +45,7 @@ def _valid_signals() -> list[int]:
 
 
 def _note(folder: str, what: bytes, pid: int, status: int = 0) -> None:
-    _append(folder + "/events", b"%s %d %d\n" % (what, pid, status))
+    _append(folder + "/events", b"%s %d %d %d\n" % (what, pid, status, os.getpid()))
 
 
 def announce(folder: str) -> None:

@@ -80,19 +80,24 @@ def _places(tally: Tally, kind: str | None) -> set[str | None]:
     return {each.signature for each in _signed(tally) if kind and kind_of_fault(each) == kind}
 
 
+def _is_steady(accepted: Tally) -> bool:
+    """Whether it has failed too often in its one place to have others. A race may favour one by far."""
+    return accepted.failures >= STEADY_FAILURES * (4 if accepted.flaky else 1)
+
+
 def _has_wandered(kind: str | None, old: Tally, new: Tally) -> bool:
     """Whether a fault in a new place is the accepted one. Few runs may have hit one place by chance."""
     before, now = _places(old, kind), _places(new, kind)
     if len(before) > 1:
         return len(now) > 1 or new.failures < STEADY_FAILURES
-    return bool(before) and old.failures < STEADY_FAILURES and (len(now) > 2 or before < now)
+    return bool(before) and not _is_steady(old) and (len(now) > 2 or before < now)
 
 
 def is_open_to_doubt(old: Tally, new: Tally) -> bool:
     """Whether more runs would tell a new fault from the accepted one in another place."""
     for kind in set(map(kind_of_fault, _signed(new))):
         before, now = _places(old, kind), _places(new, kind)
-        steady = not before or (len(before) == 1 and old.failures >= STEADY_FAILURES)
+        steady = not before or (len(before) == 1 and _is_steady(old))
         if not (steady or now <= before or (len(now) > 1 and _has_wandered(kind, old, new))):
             return new.failures < STEADY_FAILURES
     return False

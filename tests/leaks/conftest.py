@@ -1,0 +1,1 @@
+from wheel_index import index, no_settings  # noqa: F401

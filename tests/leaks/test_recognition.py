@@ -1,0 +1,74 @@
+import random
+import shlex
+import string
+
+import pytest
+
+from repro.secrets import learn, scrubbed, scrubbed_source
+
+FORMS = [
+    "MY_TOKEN=@ python job.py",
+    "export AWS_SECRET_ACCESS_KEY='@'",
+    "PGPASSWORD=@ psql",
+    "job --api-key @ --lr 1",
+    "job --hf_token=@",
+    "job --password \\\n  @",
+    "job db.password=@",
+    "Command '['job', '--token', '@']' returned 1",
+    "https://user:@\x00host/path",
+    "https://@\x00host/path",
+    "s3://bucket/x?a=1&X-Amz-Signature=@&b=2",
+    '{"accessToken": "@"}',
+    "Namespace(lr=1, api_key='@')",
+    "wandb_api_key: @",
+    "Authorization: Bearer @",
+    "curl -u me:@ localhost",
+]
+
+
+def test_a_secret_is_removed_from_every_form_and_the_rest_stays():
+    chance = random.Random(1)
+    for _ in range(500):
+        secret = "7" + "".join(
+            chance.choices(string.ascii_letters + string.digits + "_-", k=chance.randint(8, 40))
+        )
+        text = f"before {chance.choice(FORMS).replace('@', secret).replace(chr(0), '@')} after"
+        clean = scrubbed(text)
+        assert secret[:6] not in clean, text
+        assert clean.startswith("before ") and clean.endswith(" after")
+        assert scrubbed(clean) == clean
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train.py --max-tokens 512 --max_new_tokens=4096 "
+        "--pad-token PAD --tokenizer bert-base --sort-key length",
+        "TOKENIZERS_PARALLELISM=false GIT_AUTHOR_NAME=somebody HF_TOKEN_PATH=/run/hf PWD=/work",
+        "job --use-auth-token train.py --token $HF_TOKEN",
+        "KeyError: 'label'",
+        "InvalidTokenError: 'expired'",
+        "SyntaxError: unexpected token: something",
+        "    login(token=token, api_key=args.key)",
+        'sorted(rows, key="encoder.layer1")',
+        "https://host/model?revision=main",
+    ],
+)
+def test_what_only_looks_like_one_stays(text):
+    assert scrubbed(text) == text
+
+
+def test_a_script_stays_a_program():
+    source = (
+        "import os\nHF_TOKEN=os.getenv('X')\npassword=HF_TOKEN\n"
+        "os.environ['WANDB_API_KEY'] = 'kept-nowhere'\n"
+        "client = dict(api_key='also-kept-nowhere', url=f'https://{password}:{HF_TOKEN}@host')\n"
+    )
+    assert scrubbed_source(source) == source.replace("also-kept-nowhere", "REMOVED").replace(
+        "kept-nowhere", "REMOVED"
+    )
+
+
+def test_a_value_that_was_seen_goes_in_every_spelling():
+    learn({"DB_PASSWORD": "p@ss/word 'one'"}, shlex.split("job --token short1"))
+    assert scrubbed("p%40ss%2Fword%20%27one%27 short1 short12") == "REMOVED REMOVED short12"

@@ -1,0 +1,171 @@
+"""What the shell hides, and what really ran."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from programs import PRELUDE
+from support import make_case, wait_until
+
+from repro.engine.verdict.shell_text import Fate, place_of
+
+PROGRAMS = {
+    "ok": "print('fine')",
+    "crash": "crash()",
+    "raises": "raise KeyError('label')",
+    "leaves": "libc.exit(0)",
+    "skips": "print('no device')\nsys.exit(77)",
+    "floods": "while True:\n    print('line')",
+    "serves": "signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))\nopen('up', 'w')\ntime.sleep(60)",
+    "pool": "from concurrent.futures import ProcessPoolExecutor as Pool\n"
+    "Pool(1, multiprocessing.get_context('fork')).submit(crash).result()",
+    "launches": (
+        "env = dict(os.environ, RANK='1')\nsubprocess.run([sys.executable, sys.argv[1]], env=env, check=True)"
+    ),
+    "pipes": "subprocess.run('python crash.py | cat', shell=True, check=True)",
+}
+
+
+@pytest.fixture
+def judge(engine, script, tmp_path):
+    for name, source in PROGRAMS.items():
+        script(PRELUDE + source, f"{name}.py")
+    script("import os\nos._exit(0)", "lib/site-packages/hurried.py")
+
+    def run(line, **env):
+        env["PATH"] = f"{os.path.dirname(sys.executable)}:{os.defpath}"
+        return engine.run(make_case(name="line", command=line, cwd=str(tmp_path), env=env, timeout=60))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome", "words"),
+    [
+        ("python pool.py 2>&1 | tee log", "segfault", "BrokenProcessPool"),
+        ("python raises.py | tee log", "error", "KeyError: 'label'"),
+        ("python raises.py > log 2>&1", "error", "KeyError: 'label'"),
+        ("python launches.py raises.py 2>&1 | tee log", "error", "KeyError: 'label'"),
+        ("no-such-program | tee log", "error", "not found"),
+        ("cat no-such-file | wc -l", "error", "No such file"),
+        ("python skips.py | tee log", "skip", "no device"),
+        ("python leaves.py", "early_exit", "before its end"),
+        ("python launches.py leaves.py", "early_exit", "rank 1"),
+        ("python pipes.py", "segfault", "SIGSEGV"),
+        ("python - <<END | tee log\nimport os; os.abort()\nEND", "abort", "SIGABRT"),
+        ("python crash.py; python raises.py", "segfault", "then: exited with status 1"),
+        ("if ! python crash.py; then exit 1; fi", "segfault", "SIGSEGV"),
+        ("python crash.py || true; exit 3", "error", "status 3"),
+        ("if python crash.py; then :; fi; python raises.py", "error", "KeyError"),
+        ("v=$(python crash.py) || v=default", "pass", ""),
+        ("python crash.py; s=$?; [ $s = 139 ] && exit 0; exit $s", "pass", ""),
+        ("for try in crash ok; do python $try.py && break; done", "pass", ""),
+        ("yes | head -1", "pass", ""),
+        ("python floods.py | head -1", "pass", ""),
+        ("python ok.py | grep warning | wc -l", "pass", ""),
+        ("rm no-such-file; python -c 'import absent'; python ok.py", "pass", ""),
+        ("python serves.py & until [ -e up ]; do sleep 0.1; done; kill $!; wait; echo done", "pass", ""),
+        ("python serves.py & until [ -e up ]; do sleep 0.1; done; kill -9 $!; wait; echo done", "pass", ""),
+        ("PYTHONPATH=lib/site-packages python -m hurried", "pass", ""),
+    ],
+)
+def test_a_line_is_judged_as_a_careful_shell_would(judge, line, outcome, words):
+    result = judge(line)
+    assert (result.outcome, words in result.reason) == (outcome, True), result.reason
+
+
+def test_a_crash_that_the_line_deals_with_leaves_a_warning_also_at_night(cli, script):
+    script(PRELUDE + "crash()", "crash.py")
+    done = cli("nightly", "--command", f"{sys.executable} crash.py || true")
+    assert (done.returncode, "died of SIGSEGV" in done.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        ("python crash.py | tee log", "segfault"),
+        ("python raises.py | tee log", "error"),
+        ("python pool.py | tee log", "segfault"),
+        ("python crash.py | tee log || true", "pass"),
+    ],
+)
+def test_without_ptrace_a_pipe_does_not_hide_a_pythons_failure(judge, line, outcome):
+    assert judge(line, REPRO_PTRACE="0").outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("text", "fate"),
+    [
+        ("cd x && job 2>&1 | tee log", Fate.DECIDES),
+        ("set -e\njob\nother", Fate.DECIDES),
+        ("job || { echo failed; exit 2; }\nother", Fate.DECIDES),
+        ("other 1\njob\nother || true", Fate.PASSED_OVER),
+        ('run() { "$@"; }\nrun a\nother', Fate.PASSED_OVER),
+        ('echo "$(job)"', Fate.SUBSTITUTED),
+        ("if a; then b; elif job; then c; fi", Fate.EXAMINED),
+        ("until job; do sleep 1; done", Fate.EXAMINED),
+        ("job &\nwait $! || echo failed", Fate.EXCUSED),
+        ("job || exit 0", Fate.EXCUSED),
+    ],
+)
+def test_the_text_says_what_becomes_of_a_failure(text, fate):
+    assert place_of(text, ["/bin/job"], "").fate is fate
+
+
+@pytest.mark.parametrize("traced", ["1", "0"])
+@pytest.mark.parametrize("handler", ["lambda *_: sys.exit(0)", "signal.SIG_DFL"])
+def test_a_job_that_is_preempted_before_the_harness_is_incomplete(script, tmp_path, handler, traced):
+    case = script(f"{PRELUDE}signal.signal(signal.SIGTERM, {handler})\nopen('up', 'w')\ntime.sleep(60)")
+    command, env = (
+        [sys.executable, "-m", "repro", "run", "--json", case],
+        os.environ | {"REPRO_PTRACE": traced},
+    )
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as harness:
+        wait_until((tmp_path / "up").exists)
+        psutil.Process(harness.pid).children(recursive=True)[-1].terminate()
+        time.sleep(0.3)
+        harness.terminate()
+        assert json.loads(harness.stdout.read())["outcome"] == "incomplete"
+    assert harness.returncode == 128 + signal.SIGTERM
+
+
+@pytest.fixture
+def other(script, tmp_path):
+    """Another environment, with a program of its own."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
+    site = next(tmp_path.glob("other/lib/*/site-packages"))
+    (site / "numpy-0.1.dist-info").mkdir()
+    script(f"#!{tmp_path}/other/bin/python\n", "tools/job").chmod(0o755)
+    return site
+
+
+def test_the_versions_of_a_command_are_those_that_ran(cli, other):
+    assert json.loads(cli("run", "--json", "--command", "tools/job").stdout)["versions"]["numpy"] == "0.1"
+    assert json.loads(cli("run", "--json", "--command", "true").stdout)["versions"] == {}
+
+
+def test_a_command_that_leaves_the_chosen_environment_is_refused(cli, other):
+    done = cli("run", "--python", sys.executable, "--command", "tools/job")
+    assert (done.returncode, "other/bin/python, and not the Python that you asked for" in done.stderr) == (
+        2,
+        True,
+    )
+
+
+def test_a_change_to_a_commands_own_environment_is_a_change(cli, other):
+    night = ["nightly", "--if-changed", "--command", "tools/job"]
+    cli(*night), cli("accept")
+    assert "Nothing has changed" in cli(*night).stdout
+    (other / "numpy-0.1.dist-info").rename(other / "numpy-0.2.dist-info")
+    assert "numpy 0.1 to 0.2" in cli(*night).stdout
+
+
+def test_a_python_that_cannot_start_is_untestable_in_a_command(cli, script):
+    line = f"PYTHONHOME={{}} {sys.executable} {script('pass')}"
+    done = cli("bisect", "--command", line, "--values", f"{sys.base_prefix},nowhere")
+    assert (done.returncode, "cannot test nowhere" in done.stderr) == (2, True)
