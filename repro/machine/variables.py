@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from repro.secrets import is_secret, without_credentials
+from repro.secrets import may_be_secret, without_credentials
 
 _PREFIXES = """
 OMP_ KMP_ GOMP_ MKL_ DNNL_ ONEDNN_ OPENBLAS_ SYCL_ ZE_ ZES_ UR_L0_ POCL_ OCL_ICD_ IGC_ MALLOC_
@@ -36,7 +36,7 @@ def steering_variables(environ: Mapping[str, str], host: str) -> dict[str, str]:
     names, prefixes = set(_NAMES.split()), tuple(_PREFIXES.split())
     variables = {}
     for name in sorted(environ):
-        if (name in names or name.startswith(prefixes)) and not is_secret(name):
+        if (name in names or name.startswith(prefixes)) and not may_be_secret(name):
             value = without_credentials(environ[name])
             if "/" in value:
                 value = re.sub(rf"(?<![^:=]){re.escape(home)}(?![^/:])", "~", value) if home else value

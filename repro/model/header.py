@@ -14,16 +14,17 @@ import msgspec
 from msgspec import Meta, Struct
 
 from repro.errors import ReproError
-from repro.marks import REPRO_TABLE
+from repro.marks import table_comment
 from repro.model.outcome import Outcome
 
 LARGEST_SCRIPT = 64 << 20
 Seconds = Annotated[float, Meta(gt=0)]
 # Looser than PEP 723, so that a header which is nearly right is not taken for a comment.
 _OPENING = re.compile(
-    r"(?im)^[^\S\n]*#+[^\S\n]*/{2,4}[^\S\n]*(?:script|repro)[^\S\n]*\n((?:[^\S\n]*#.*\n?)*)"
+    r"(?im)^[^\S\n]*#+[^\S\n]*/{2,4}[^\S\n]*"
+    r"(?:script\W*?|\w.*(?=\n(?:[^\S\n]*#.*\n){0,3}?[^\S\n]*#\s*(?:dependencies|requires-python) *=))"
+    r"[^\S\n]*\n(?=((?:[^\S\n]*#.*\n?)*))"
 )
-_STRAY_TABLE = re.compile(rf"(?im)^[^\S\n]*{REPRO_TABLE}")
 
 
 class _Table(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
@@ -97,9 +98,9 @@ def statements(source: str) -> list[ast.stmt]:
     return []
 
 
-def _unquoted(pattern: re.Pattern[str], source: str, start: int = 0) -> Iterator[re.Match[str]]:
+def _unquoted(pattern: re.Pattern[str], source: str) -> Iterator[re.Match[str]]:
     """A comment that is quoted in a string does not count."""
-    for found in pattern.finditer(source, start):
+    for found in pattern.finditer(source):
         before = io.StringIO(source[: found.start()])
         with suppress(tokenize.TokenError, SyntaxError):
             list(tokenize.generate_tokens(before.readline))
@@ -108,9 +109,11 @@ def _unquoted(pattern: re.Pattern[str], source: str, start: int = 0) -> Iterator
 
 def header_lines(source: str) -> tuple[int, list[str]]:
     """How many lines come before its content, and that content without the `#` signs."""
-    block = next(_unquoted(_OPENING, source), None)
+    block, *others = *_unquoted(_OPENING, source), None
     if block is None:
         return 0, []
+    if others[0]:
+        raise ValueError("there are two; join them")
     plain = re.sub(r"[^\S\n\t]", " ", block[1].replace("\u200b", ""))
     lines = [line.strip()[1:].removeprefix(" ") for line in plain.splitlines()]
     end = next((at for at, line in enumerate(lines) if re.fullmatch(r"\s*/{2,4}", line)), None)
@@ -123,7 +126,7 @@ def read_header(script: Path) -> Header | None:
     source = read_source(script)
     try:
         before, lines = header_lines(source)
-        for table in _unquoted(_STRAY_TABLE, source):
+        for table in _unquoted(table_comment(source), source):
             if not before <= (line := source.count("\n", 0, table.start())) < before + len(lines):
                 raise ValueError(
                     f"the table on line {line + 1} needs a '# /// script' line above it, and '# ///' below"

@@ -3,7 +3,6 @@
 PYTEST_DONT_REWRITE
 """
 
-import re
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import pytest
 
 from repro.environments.options import OPTIONS
-from repro.marks import REPRO_TABLE
+from repro.marks import table_comment
 
 HEADER_BYTES = 1 << 16
 
@@ -74,8 +73,8 @@ def _has_repro_table(path: Path) -> bool:
             head = file.read(HEADER_BYTES)
     except OSError:
         return False
-    table = re.compile(REPRO_TABLE, re.IGNORECASE | re.MULTILINE)
-    if not table.search(head.decode(errors="replace")):
+    table = table_comment(text := head.decode("utf-8-sig", "replace"))
+    if not table.search(text):
         return False
     import tokenize
     from contextlib import suppress

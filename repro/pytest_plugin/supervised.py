@@ -126,6 +126,7 @@ class SupervisedTests:
         self._sink.truncate(0)
 
     def _report(self, data: dict[str, Any]) -> pytest.TestReport:
+        data |= {part: scrubbed(data[part]) for part in ("longrepr", "sections") if data.get(part)}
         report: pytest.TestReport = self._config.hook.pytest_report_from_serializable(
             config=self._config, data=data
         )

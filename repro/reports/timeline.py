@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from repro.model import Outcome, Result, most_telling
 from repro.reports.text import printable
 from repro.workflows.bisect.axis import Point, summary
-from repro.workflows.bisect.scan import Scan, wandering_faults
+from repro.workflows.bisect.scan import Scan, wandering_places
 from repro.workflows.failure import kind_of_fault
 
 
@@ -37,13 +37,13 @@ def yank_mark(point: Point) -> str:
 def _marks(scan: Scan) -> list[str]:
     """A dot for a pass, a question mark for no verdict, and a letter for each distinct failure."""
     letters: dict[str | None, str] = {}
-    marks, moving = [], wandering_faults(scan.points)
+    marks, moving = [], wandering_places(scan.points)
     for result in map(_worst, scan.points):
         if result is None or not result.outcome.failed:
             marks.append("." if result and result.outcome is Outcome.PASS else "?")
         else:
             lap, letter = divmod(len(letters), len(ascii_uppercase))
-            failure = kind if (kind := kind_of_fault(result)) in moving else result.signature
+            failure = kind_of_fault(result) if result.signature in moving else result.signature
             marks.append(letters.setdefault(failure, f"{ascii_uppercase[letter]}{lap or ''}"))
     return marks
 

@@ -2,44 +2,31 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
-MARK = "REMOVED"
+from repro.secrets.names import HINTS, MARK, Role, is_harmless, is_secret, may_be_secret
+
 Span = tuple[int, int]
 
-_SURE = re.compile(r".*(secret|passw(or)?d|passphrase|credentials?|apikey|cookie|authorization)")
-_LAST = {"auth", "pass", "pwd", "pat", "license", "licence", "webhook"}
-# In code, a key is a secret only if it is of such a kind.
-_KIND_OF_KEY = re.compile(
-    r"(?i)api|access|private|licen[sc]e|auth|client|encrypt|sign|master|account|wandb|db"
-)
-_ABOUT_ONE = re.compile(
-    r"file|path|dir|sock|type|name|len|length|size|count|limit|mode|method|env|index|dim|error|exception|warning"
-)
-_OF_A_MODEL = re.compile(r"eos|bos|pad|unk|sep|cls|mask|max|min|num|per|special|stop|sort|cache|label|metric")
-_SWITCH = re.compile(r"(use|no|ask|with|skip|one|two|single)[-_]")
-_HARMLESS = re.compile(
-    rf"(?i:|{MARK}|true|false|none|null|yes|no|on|off|[\d.e+-]{{1,5}}|\*+|.*\.(py|sh))"
-    r"|\$[{(].*|\$[A-Z\d_]+|[{<\[].*[]>}]|%s"
-)
-
-_HINTS = ("token", "secret", "pass", "pwd", "credential", "key", "auth", "cookie", "licen", "_pat", "webhook")
-_NAME = re.compile(rf"(?i)(?<![\w.-])(?=[\w.-]{{0,80}}?(?:{'|'.join(_HINTS)}))(-*)([\w.-]{{2,100}})")
-_QUOTED = r"""[rbf]?(?:'([^'\n]*)'|"([^"\n]*)")"""
-_BARE = r"""((?:[^\s'"`;&|<>()\\]|\\\S)+)"""
-_AFTER_NAME = re.compile(
-    rf"""=(?:{_QUOTED}|{_BARE})|(?:['"]?\]?(?:: \w+)? *(?:=|:) *|(?<=[A-Z])['"], *){_QUOTED}"""
+_NAME = re.compile(rf"(?i)(?<![\w.-])(?=[\w.-]{{0,80}}?(?:{'|'.join(HINTS)}))(-*)([\w.-]{{2,100}})")
+# The quotes may be escaped, inside another pair.
+_QUOTED = r"""[rbf]?(?:\\"([^"\n]*?)\\"|(?:'')?'([^'\n]*)'|(?:"")?"([^"\n]*)")"""
+_WORD = rf"""(?:((?:'[^'\n]*'|"[^"\n]*"){{2,}}(?!['"]))|{_QUOTED}|((?:[^\s'"`;&|<>()\\]|\\[^\s"])+))"""
+_CLOSED = r"""(?:\\?['"])"""
+_ASSIGNED = re.compile(rf"""(?!=\"\"\"|=''')={_WORD}|:[-=]([^}}\s]+)\}}""")
+_IN_CODE = re.compile(
+    rf"""(?:{_CLOSED}?\]?(?:: \w+)? *[=:] *(?:\(\s*)?|(?<=[A-Z]){_CLOSED}, *(?:default=)?){_QUOTED}"""
 )
 _AFTER_OPTION = re.compile(
-    rf"""(?:[ \t]|\\\n)+(?:{_QUOTED}|(?!-){_BARE})|['"],\s*(?:[^()]*?default=)?(?!.-){_QUOTED}"""
+    rf"""(?:[ \t]|\\\n)+(?!-){_WORD}|{_CLOSED},[\s#]*(?:[^()]{{0,300}}?default=)?(?!.-){_QUOTED}"""
 )
 # As in YAML and in logs, where most words after a colon are only words.
-_AFTER_LABEL = re.compile(r"(?: ?:| =) +(?=[\w+/~-]*\d)([\w+/~=.-]{8,})")
-_IN_A_CALL = re.compile(r"(?<=[(,]) ?[\w.]+=[A-Za-z_.]+[,()\[]")
-_USER = re.compile(r"://((?:[^/\s'\"]+|[^/\s:@'\"]+:(?!\d+/)[^\s@'\"]*)@)")
-_QUERY = re.compile(r"""://[^\s'"?#]*[?#][^\s'"]+""")
+_AFTER_LABEL = re.compile(r"(?: ?:| =) +(?=[\w+/~-]*\d|[\w-]{12})(?![a-z_.]+\b[^-])([\w+/~=.-]{8,})")
+_PASSED_ON = re.compile(r"=[A-Za-z_.]+[,()\[]")
+
+_LOGIN = re.compile(r"""://((?:[^/\s'"]{1,2000}|[^/\s:@'"]{1,100}:(?!\d+/|/)[^\s@:'"]{0,100})@)""")
 SECRET_PARAMETER = re.compile(
-    r"(?i)[?&#;][\w.-]*(?:token|secret|pass|pwd|key|sig|credential|auth|jwt)[\w.-]*=([^&#]+)"
+    r"(?i)[?&#;](?:[\w.-]{0,40}(?:token|secret|passw|credential|apikey|accesskey|signature)[\w.-]{0,40}"
+    r"""|(?:[\w.-]{0,40}[_.-])?(?:sig|key|auth|jwt|pass|pwd))=([^&#\s'"]+)"""
 )
 _FORMS = {
     ("bearer ", "basic ", "token "): re.compile(
@@ -48,79 +35,60 @@ _FORMS = {
     ("hf_", "ghp_", "github_pat_", "glpat-", "sk-"): re.compile(
         r"\b((?:hf_|ghp_)[A-Za-z\d]{30,}|(?:github_pat_|glpat-|sk-)[\w-]{20,})"
     ),
-    ("private key",): re.compile(r"PRIVATE KEY-----\n?([^-]+)"),
-    ("curl ",): re.compile(r"curl .{0,500}?(?:-u|--user)[ =]['\"]?[^\s:]+:([^\s'\"]+)"),
+    ("private key",): re.compile(r"PRIVATE KEY-----\n?([A-Za-z\d+/=\s\\]{20,})"),
+    ("curl ",): re.compile(r"curl .{0,500}?(?:-u|--user)[ =]['\"]?[^\s:]{1,100}:([^\s'\"]+)"),
 }
-
-
-@lru_cache(maxsize=4096)
-def is_secret(name: str) -> bool:
-    """Of a variable or an option."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not words or _ABOUT_ONE.fullmatch(words[-1]) or name == "PWD":
-        return False
-    if any(map(_SURE.fullmatch, words)):
-        return True
-    likely = (
-        words[-1] in _LAST
-        or re.search(r"\bkey( id| base)?$", " ".join(words))
-        or any(word.endswith("token") for word in words)
-    )
-    return bool(likely) and not any(map(_OF_A_MODEL.fullmatch, words))
-
-
-def is_harmless(value: str) -> bool:
-    """A switch, a small number, a placeholder, or the name of a script or of another variable."""
-    return bool(_HARMLESS.fullmatch(value))
-
-
-def is_secret_option(word: str) -> bool:
-    """Whether the next word is a secret."""
-    found = re.fullmatch(r"--?(\w[\w.-]*)", word)
-    return bool(found and is_secret(found[1]) and not _SWITCH.match(found[1]))
-
-
-def _is_secret_in_code(name: str) -> bool:
-    vague = (
-        not name.isupper()
-        and re.search(r"(?i)(key(_id)?|licen[sc]e|pat|pass)\W*_*$", name)
-        and not _SURE.match(name.lower())
-    )
-    return is_secret(name) and (not vague or bool(_KIND_OF_KEY.search(name.removesuffix("license"))))
 
 
 def _named(text: str) -> Iterator[Span]:
     for name in _NAME.finditer(text):
-        at, found = name.end(), None
-        if name[1] and is_secret(name[2]):
-            found = _AFTER_OPTION.match(text, at) if is_secret_option(name[0]) else None
-            found = found or _AFTER_NAME.match(text, at)
-        elif _is_secret_in_code(name[2]) and not _IN_A_CALL.search(text[max(name.start() - 2, 0) : at + 80]):
-            found = _AFTER_NAME.match(text, at) or _AFTER_LABEL.match(text, at)
-        if found:
+        before, at = text[max(name.start() - 2, 0) : name.start()], name.end()
+        # A program's constant is neither quoted nor assigned as in a shell.
+        variable = name[2].isupper() and not text.startswith(" =", at)
+        role: Role = "option" if name[1] else "variable" if variable else "code"
+        if not may_be_secret(name[2], role) or (
+            before.strip()[-1:] in ("(", ",") and _PASSED_ON.match(text, at)
+        ):
+            continue
+        forms = (_ASSIGNED, _IN_CODE, _AFTER_OPTION if name[1] else _AFTER_LABEL)
+        found = next(filter(None, (form.match(text, at) for form in forms)), None)
+        if found and is_secret(name[2], found[found.lastindex or 0], role):
             yield found.span(found.lastindex or 0)
 
 
 def _in_addresses(text: str) -> Iterator[Span]:
-    yield from (user.span(1) for user in _USER.finditer(text) if not re.search(r"[{$]\w", user[1][:2]))
-    for query in _QUERY.finditer(text):
-        yield from (found.span(1) for found in SECRET_PARAMETER.finditer(text, *query.span()))
+    yield from (login.span(1) for login in _LOGIN.finditer(text) if not re.match(r"[{$][\w{]", login[1]))
+    for parameter in SECRET_PARAMETER.finditer(text):
+        _, scheme, rest = text[max(parameter.start() - 4000, 0) : parameter.start()].rpartition("://")
+        if scheme and not re.search(r"""[\s'"]""", rest):
+            yield parameter.span(1)
+
+
+def is_login(text: str, span: Span) -> bool:
+    """A URL's user and password, with the `@`."""
+    return text.endswith("://", 0, span[0]) and text[span[1] - 1] == "@"
 
 
 def spans(text: str) -> list[Span]:
-    """In order, and they may overlap. One that ends in `@` is a URL's login."""
+    """They may overlap."""
     lower = text.lower()
     found = list(_in_addresses(text)) if "://" in text else []
-    if any(map(lower.__contains__, _HINTS)):
+    if any(map(lower.__contains__, HINTS)):
         found += _named(text)
     for hints, form in _FORMS.items():
         if any(map(lower.__contains__, hints)):
             found += (each.span(1) for each in form.finditer(text))
-    return sorted(span for span in found if not is_harmless(text[slice(*span)]))
+    return [span for span in found if not is_harmless(text[slice(*span)])]
 
 
-def without_credentials(address: str) -> str:
-    return _QUERY.sub(
-        lambda query: SECRET_PARAMETER.sub(lambda found: found[0].removesuffix(found[1]) + MARK, query[0]),
-        _USER.sub("://", address),
-    )
+def cut(text: str, found: list[Span]) -> str:
+    kept, at = [], 0
+    for span in sorted(found, key=lambda span: (span[0], -span[1])):
+        if span[0] >= at:
+            kept += [text[at : span[0]], "" if is_login(text, span) else MARK]
+        at = max(at, span[1])
+    return "".join(kept) + text[at:]
+
+
+def without_credentials(addresses: str) -> str:
+    return cut(addresses, list(_in_addresses(addresses)))

@@ -11,7 +11,8 @@ from urllib.parse import quote, unquote
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from repro.secrets.recognition import MARK, Span, is_harmless, is_secret, is_secret_option, spans
+from repro.secrets.names import MARK, is_harmless, is_secret
+from repro.secrets.recognition import Span, cut, is_login, spans
 
 T = TypeVar("T")
 SHORTEST = 6
@@ -23,26 +24,22 @@ PROSE = re.compile(r"""#[^\n]*|(\"\"\"|'''|"|')(?:\\.|(?!\1)[^\\])*\1""", re.DOT
 _known: set[str] = set()
 
 
-def _is_login(text: str, span: Span) -> bool:
-    return text.endswith("://", 0, span[0]) and text[span[1] - 1] == "@"
-
-
 def _values_in_text(text: str) -> Iterator[str]:
     for span in spans(text):
         value = text[slice(*span)]
-        yield value[:-1].split(":", 1)[-1] if _is_login(text, span) else value
+        yield value[:-1].split(":", 1)[-1] if is_login(text, span) else value
 
 
 def values_in(variables: Mapping[str, str | None], words: Sequence[str] = ()) -> set[str]:
     """The secrets among a process's variables and arguments."""
-    found = {value for name, value in variables.items() if value and is_secret(name)}
+    found = {value for name, value in variables.items() if value and is_secret(name, value)}
     found |= {word for before, word in pairwise(words) if _follows_option(before, word)}
     texts = (*(value for value in variables.values() if value and "://" in value), *words)
     return found.union(*map(_values_in_text, texts))
 
 
 def _follows_option(before: str, word: str) -> bool:
-    return before.startswith("-") and is_secret_option(before) and not word.startswith("-")
+    return before[:1] == "-" != word[:1] and "=" not in before and is_secret(before, word, "option")
 
 
 def learn(variables: Mapping[str, str | None] = {}, words: Sequence[str] = (), source: str = "") -> None:
@@ -71,25 +68,16 @@ def _in_prose(source: str, found: list[Span]) -> list[Span]:
     return [span for span in found if any(start < span[0] and span[1] <= end for start, end in prose)]
 
 
-def _cut(text: str, found: list[Span]) -> str:
-    kept, at = [], 0
-    for span in sorted(found, key=lambda span: (span[0], -span[1])):
-        if span[0] >= at:
-            kept += [text[at : span[0]], "" if _is_login(text, span) else MARK]
-        at = max(at, span[1])
-    return "".join(kept) + text[at:]
-
-
 def scrubbed_source(source: str) -> str:
     """Only strings and comments change, so that it is still a program."""
-    return _cut(source, _in_prose(source, [*spans(source), *_known_spans(source)]))
+    return cut(source, _in_prose(source, [*spans(source), *_known_spans(source)]))
 
 
 def scrubbed(value: T) -> T:
     """A text, or a record with all its texts. It is the same object if it holds no secret."""
     clean: Any = value
     if type(value) is str:
-        clean = _cut(clean, [*spans(clean), *_known_spans(clean)]) if len(clean) >= SHORTEST else clean
+        clean = cut(clean, [*spans(clean), *_known_spans(clean)]) if len(clean) >= SHORTEST else clean
     elif isinstance(value, Struct):
         olds = ((name, getattr(value, name), scrub) for name, scrub in _scrubbers(type(value)))
         changes = {name: new for name, old, scrub in olds if old and (new := scrub(old)) is not old}
@@ -104,21 +92,20 @@ def scrubbed(value: T) -> T:
 def _words(words: Sequence[str]) -> Sequence[str]:
     pairs = zip(("", *words), words, strict=False)
     return type(words)(  # type: ignore[call-arg]
-        MARK if _follows_option(before, word) and not is_harmless(word) else scrubbed(word)
-        for before, word in pairs
+        MARK if _follows_option(before, word) else scrubbed(word) for before, word in pairs
     )
 
 
 def _variables(variables: Mapping[str, str | None]) -> dict[str, str | None]:
     return {
-        name: MARK if value and is_secret(name) and not is_harmless(value) else scrubbed(value)
+        name: MARK if value and is_secret(name, value) else scrubbed(value)
         for name, value in variables.items()
     }
 
 
 def _name(name: str) -> str:
     """A case must keep its name whatever is learnt later. What was known when it was named is gone."""
-    return _cut(name, spans(name))
+    return cut(name, spans(name))
 
 
 _BY_FIELD: dict[str, Callable[[Any], Any]] = {

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,7 @@ STEADY_FAILURES = 8
 """A fault that strikes in one place so many times does not wander."""
 SECOND_LOOKS = 4
 """The runs that a search gives a crash in a new place to show up in a known one."""
+_DELIBERATE = {"SIGABRT", "stopped"}
 _CANNOT_IMPORT = ("ImportError", "ModuleNotFoundError")
 
 
@@ -36,6 +37,16 @@ def kind_of_fault(failure: Signed | Result) -> str | None:
     if HEAP_DAMAGE in failure.symptoms:
         return FAULT
     return next((kind for kind in (FAULT, IMPORT_FAULT) if kind in failure.symptoms), None)
+
+
+def could_wander_to(known: Iterable[Signed | Result], other: Signed | Result) -> bool:
+    """A bad access does not become a deliberate abort, or the reverse, unless the allocator steps in."""
+    alike = [each for each in known if (kind := kind_of_fault(each)) and kind == kind_of_fault(other)]
+    manners = [
+        {_DELIBERATE.isdisjoint(each.symptoms)} if HEAP_DAMAGE not in each.symptoms else {True, False}
+        for each in (other, *alike)
+    ]
+    return any(manners[0] & manner for manner in manners[1:])
 
 
 def wandering(runs: Iterable[Signed | Result]) -> set[str]:
@@ -65,6 +76,10 @@ class Failure(ABC):
         """Whether further examples could show this run to have it after all."""
         return False
 
+    def runs_elsewhere(self, runs: Sequence[Result]) -> int:
+        """How many of these runs of one case crashed, if all did so in one place where no example has."""
+        return 0
+
     def add_examples(self, runs: Iterable[Result]) -> None:  # noqa: B027
         """More runs of the very case and environment in which it was first seen."""
 
@@ -87,7 +102,9 @@ class BySignature(Failure):
     """If this ended in a clean exception, so may others."""
 
     def shows(self, result: Result) -> bool:
-        wandered = kind_of_fault(result) in wandering(self.examples)
+        wandered = kind_of_fault(result) in wandering(self.examples) and could_wander_to(
+            self.examples, result
+        )
         return any(
             (same_failure(example, result) or wandered or (self.by_outcome and resembles(example, result)))
             and not (self.no_weaker and _is_weaker(result, example))
@@ -99,7 +116,21 @@ class BySignature(Failure):
         return kind is not None and kind == kind_of_fault(self.examples[0]) and not self.shows(result)
 
     def add_examples(self, runs: Iterable[Result]) -> None:
-        self.examples.extend(filter(self.may_wander_to, runs))
+        kind = kind_of_fault(self.examples[0])
+        for run in runs:
+            if (
+                kind
+                and kind_of_fault(run) == kind
+                and not any(same_failure(each, run) for each in self.examples)
+            ):
+                self.examples.append(run)
+
+    def runs_elsewhere(self, runs: Sequence[Result]) -> int:
+        faults = [
+            run for run in runs if (kind := kind_of_fault(run)) and kind == kind_of_fault(self.examples[0])
+        ]
+        known = any(same_failure(each, run) for each in self.examples for run in faults)
+        return 0 if known or self.by_outcome or wandering(faults) else len(faults)
 
     def is_clear_of(self, result: Result) -> bool:
         good, failure = self.good_run, self.examples[0]

@@ -101,7 +101,8 @@ def test_environments(cli, home, index, monkeypatch):
 
 def test_pytest(job, home):
     (home / "test_it.py").write_text(
-        "import os\ndef test_it():\n    print(os.environ['HF_TOKEN']), os.abort()"
+        "import os\ndef test_it():\n    print(os.environ['HF_TOKEN']), os.abort()\n"
+        "def test_other():\n    assert os.environ['HF_TOKEN'] == 'x'"
     )
     options = [
         "--repro",

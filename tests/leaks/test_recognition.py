@@ -22,6 +22,17 @@ FORMS = [
     "Namespace(lr=1, api_key='@')",
     "wandb_api_key: @",
     "Authorization: Bearer @",
+    'connect(password="@", ssl=True, port=1)',
+    'load("m", token="@", trust_remote_code=True, n=1)',
+    "job --use_auth_token @",
+    "LABEL_STUDIO_API_KEY=@ CACHE_TOKEN=@ OPENAI_API_KEY_PROD=@ SSHPASS=@ MINIO_ACCESSKEY=@ MY_KEY=@",
+    "HF_TOKEN=${HF_TOKEN:-@} job",
+    'python -c "os.environ[\\"HF_TOKEN\\"]=\\"@\\""',
+    "job --password 'a'\"'\"'@'",
+    'os.getenv("HF_TOKEN", default="@")',
+    'token = """@"""',
+    'TOKEN = (\n    "@"\n)',
+    '#   "--api-key",\n#   "@",',
     "curl -u me:@ localhost",
 ]
 
@@ -46,6 +57,10 @@ def test_a_secret_is_removed_from_every_form_and_the_rest_stays():
         "--pad-token PAD --tokenizer bert-base --sort-key length",
         "TOKENIZERS_PARALLELISM=false GIT_AUTHOR_NAME=somebody HF_TOKEN_PATH=/run/hf PWD=/work",
         "job --use-auth-token train.py --token $HF_TOKEN",
+        "job --text-key sentence1 --key accuracy --token-budget 1000000 --token-dropout 0.00001",
+        "job --forward-pass eager --pass forward --license apache-2.0 image_token_id=151655",
+        'TEXT_KEY = "input_ids"; token = "tensor"; token_pattern = r"[a-z0-9]+"',
+        "https://host/?author=bob&design=foo",
         "KeyError: 'label'",
         "InvalidTokenError: 'expired'",
         "SyntaxError: unexpected token: something",
@@ -56,6 +71,14 @@ def test_a_secret_is_removed_from_every_form_and_the_rest_stays():
 )
 def test_what_only_looks_like_one_stays(text):
     assert scrubbed(text) == text
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(
+    "piece", ["s3://bucket/shard-1.tar,", "http://a:", "key", "--token ", "token='", "curl -u ", "?a"]
+)
+def test_a_flood_of_near_misses_is_got_through(piece):
+    assert scrubbed(piece * (500_000 // len(piece)))
 
 
 def test_a_script_stays_a_program():

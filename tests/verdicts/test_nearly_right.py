@@ -24,6 +24,8 @@ REFUSED = [
     HEADER.replace("tool.repro", "tool.rerpo"),
     HEADER.replace("# /// script\n", ""),
     HEADER.replace("# [[", "# ///\n# [["),
+    HEADER.replace("# [[tool.repro.", "# ///\n# [["),
+    HEADER + HEADER,
     HEADER.replace("# [tool.repro]", "# timeout = 3\n# [tool.repro]"),
 ]
 
@@ -41,10 +43,14 @@ def test_a_misspelt_header_is_refused(tmp_path, header):
         find_cases([str(case)])
 
 
+@pytest.mark.parametrize("opening", ["# /// scrpit", "# /// script # pinned", "# /// pyproject"])
+def test_dependencies_are_read_under_another_opening(tmp_path, opening):
+    (case := tmp_path / "case.py").write_text(f'{opening}\n# dependencies = ["six"]\n# ///\n')
+    assert find_cases([str(case)])[0].workload.dependencies == ("six",)
+
+
 def test_pytest_passes_over_none_of_them(tmp_path):
-    for number, header in enumerate(
-        [*READ, *REFUSED, "# /// script\n# [tool.ruff]\n# ///\n# [repro] is a tag\n"]
-    ):
+    for number, header in enumerate([*READ, *REFUSED, "# /// script\n# [tool.ruff]\n# ///\n", "# [repro]\n"]):
         (tmp_path / f"case{number}.py").write_text(header)
     said = subprocess.run(
         [sys.executable, "-m", "pytest", "--co", "-q"], cwd=tmp_path, capture_output=True, text=True
@@ -75,6 +81,12 @@ def test_pytest_passes_over_none_of_them(tmp_path):
         (
             "  - scipy=1.11.1\nmkl=2023.1.0=h213fc3f\ntorch: 2.1.2",
             {"scipy": "1.11.1", "mkl": "2023.1.0", "torch": "2.1.2"},
+        ),
+        (
+            "pip install torch==2.1.0 numpy==1.26.4\npyarrow: 17.0.0\n + six==1.16.0\n"
+            "Successfully installed typing-extensions-4.8.0\nName: idna\nVersion: 3.4",
+            {"torch": "2.1.0", "numpy": "1.26.4", "pyarrow": "17.0.0", "six": "1.16.0"}
+            | {"typing-extensions": "4.8.0", "idna": "3.4"},
         ),
     ],
 )

@@ -19,6 +19,9 @@ from repro.model import Evidence, Frame, Outcome, Process, Result, Thread
         ("Native API failed. Native API returns: {} (unknown)", "-999", "-5"),
         ("[Errno {}] failed", "28", "12"),
         ("cuInit failed with error code {}", "100", "999"),
+        ("{} Client Error: for url", "404", "403"),
+        ("failed with cudaError {}", "700", "719"),
+        ("exitcode  : {} (pid: 7)", "-9", "-11"),
         ("HTTP {} from the hub", "401", "503"),
     ],
 )
@@ -30,6 +33,7 @@ def test_a_status_code_tells_two_errors_apart(form, first, second):
     ("form", "first", "second"),
     [
         ("<Tensor object at {}> is freed", "0x1a2b3c0", "0x7f12a4b3c010"),
+        ("Error: {} tokens is too long", "512", "600"),
         ("the loader returned {} items", "3", "512"),
         ("error {} is above the tolerance", "0.13", "2.5"),
         ("no kernel named triton_{}", "9f86d081884c", "2c26b46b68ff"),

@@ -19,6 +19,8 @@ if place == "c":
     libc.abort()
 if place == "d":
     libc.atoi(None)
+if place == "e":
+    libc.atof(None)
 """
 COUNTER = "(open('turns', 'a').write('x') and os.path.getsize('turns'))"
 
@@ -42,9 +44,12 @@ def test_repeated_runs_show_one_failure(cli, wanderer):
 @pytest.mark.parametrize(
     ("accepted", "repeat", "tonight", "regressed"),
     [
-        ("ab", 1, "cd", False),
+        ("ab", 1, "de", False),
         ("a", 1, "bbbbba", False),
-        ("a", 1, "bcd", False),
+        ("a", 1, "bde", False),
+        ("ac", 1, "cd", False),
+        ("a", 1, "ca", True),
+        ("ab", 1, "ca", True),
         ("a", 1, "d", True),
         ("ab", 1, "d", True),
         ("a", 8, "ab", True),
@@ -70,6 +75,14 @@ def test_a_release_with_a_crash_of_its_own_stays_untestable(wanderer):
         wanderer("ab", turn="int(sys.argv[1] != 'old' and sys.argv[1])"), values="old,0,1", args=["{}"]
     )
     assert [point.label for point in answer.untestable] == ["0"]
+
+
+@pytest.mark.parametrize("own", "cd")
+def test_so_does_one_beside_a_crash_that_wanders(cli, wanderer, own):
+    case = wanderer("ab" + own, turn=f"(2 if sys.argv[1:] == ['own'] else {COUNTER} % 2)")
+    answer = repro.bisect(case, values="old,own,new", args=["{}"])
+    assert [point.label for point in answer.untestable] == ["own"]
+    assert " .AB " in cli("scan", case, "--values", "old,own,new", "--", "{}").stdout
 
 
 def test_a_sweep_takes_no_other_place_for_a_change(wanderer):

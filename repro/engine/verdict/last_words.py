@@ -4,7 +4,7 @@ import re
 
 MOST_TESTS = 3
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
-_PROGRESS_BAR = re.compile(r"\d+%\|.*\||\d(it|B)/s\]|s/it\]|[█━]{3}|\[[=#>. -]{10,}\]")
+_PROGRESS_BAR = re.compile(r"\d+%\|.*\||\[\d\d:\d\d.*(/s|s/\w+).*\]|[█━]{3}|\[[=#>. -]{10,}\]")
 _TRACEBACK = re.compile(
     r"(Exception ignored.*\n)?(?:\[\w+\]: ?)?Traceback \(most recent call last\):\n"
     r"(?:(?:\[\w+\]: ?)?  .*\n)+(?:\[\w+\]: ?)?([\w.]+)(?:: (.*))?"

@@ -6,9 +6,13 @@ import re
 from repro.secrets import scrubbed
 
 LONGEST = 120
+_BEFORE_A_CODE = (
+    r"(?i:\b(?:\w*(?:code|status|errno)|err|error|rc|signal|xid|http|failed with|result|return(?:ed|s)))"
+)
+# A count is followed by what it counts.
 _CODE = (
-    r"(?i:\b(?:err|errno|error|status|code|signal|xid|http|failed with|result)\b[\s:=#(]{1,4}"
-    r"|\breturn(?:ed|s)\b[\s:=(]{1,4}(?!\d+ [a-z]))(?:0x[\da-fA-F]{1,8}|-?\d{1,5})(?!\w|\.\d)"
+    rf"(?:{_BEFORE_A_CODE}\b[\s:=#(]{{1,5}}|[a-z]Error )(?:0x[\da-fA-F]{{1,8}}|-?\d{{1,5}})"
+    r"(?!\w|\.\d| (?!(?:at|in|from|on|for|when|while|during)\b)[a-z])|\b[45]\d\d (?:Client|Server) Error"
 )
 # A status has 32 bits, and an address more, unless the words say that it is one.
 _SHORT_HEX = r"(?<!at )(?<!ess )(?<!ptr )(?<!ter )(?<!set )\b0x[\da-fA-F]{1,8}\b"

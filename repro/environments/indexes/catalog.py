@@ -1,5 +1,6 @@
 """The releases that the indexes offer for this platform, yanked ones included."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from operator import attrgetter
@@ -31,6 +32,7 @@ from repro.errors import ReproError
 from repro.model.packages import WELL_KNOWN_IMPORTS
 
 TIMEOUT = (10, 60)
+_BELOW_TORCH = re.compile(r"nvidia-[a-z-]+-cu\d+|(pytorch-)?triton(-xpu|-rocm)?")
 
 
 class Release(Struct, kw_only=True):
@@ -107,7 +109,7 @@ class Catalog:
     def check_origin(self, spec: Requirement) -> None:
         """On a later index, the name of a private package may be a stranger's."""
         indexes, name = self._indexes, spec.name
-        if spec.url or name in WELL_KNOWN_IMPORTS.values() or name.startswith(("nvidia-", "triton")):
+        if spec.url or name in WELL_KNOWN_IMPORTS.values() or _BELOW_TORCH.fullmatch(name):
             return
         pages = [self._page(f"{index.rstrip('/')}/{name}/", name, extra=True) for index in indexes.private]
         if not any(pages):

@@ -20,6 +20,11 @@ _VERSION = r"v?(\d+\.[\w.+!]*\w)"
 _HEADING = re.compile(rf"(?i){_NAME}[`*\s.]+_*version_*(?: \([^()]*\))?[^\w\n]{{1,60}}{_VERSION}")
 _LABELLED = re.compile(rf"{_NAME}[`*\s]*:[`*\s'\"]*{_VERSION}")
 _PINNED = re.compile(rf"{_NAME}(?:\[[\w, -]*\])? ?(={{1,3}}) ?['\"]?(\d[\w.+!]*)(=)?")
+_PIN_AMONG_WORDS = re.compile(rf"(?<![\w.-]){_NAME}==(\d+\.[\w.+!]*\w)(?![\w.]*\*)")
+_INSTALLED = re.compile(r" ([A-Za-z][\w.-]{0,99}?)-(\d+\.[\w.+!]+)(?= |$)")
+_SHOWN = re.compile(rf"(?m)^Name: {_NAME}\s+Version: (\S+)")
+# As in a log: `loss 0.52`.
+_MAYBE_A_FIGURE = re.compile(r"(?!torch|python)\w+ \d+\.\d+")
 _NO_PACKAGES = re.compile(
     r"(?i)os|ubuntu|debian|centos|rhel|fedora|windows|macos|linux|kernel|g?libc|gcc|clang|cuda|cudnn|rocm|driver"
     r"|version|runtime"
@@ -68,7 +73,7 @@ def parse_reported(text: str) -> Reported:
     stated: dict[str, str] = {}
     lists: dict[str, dict[str, str]] = {"conda": {}, "pip": {}}
     direct, unread = [], []
-    for name, version in _JSON.findall(text):
+    for name, version in (*_JSON.findall(text), *_SHOWN.findall(text)):
         _add(stated, name, version)
     for raw in _INVISIBLE.sub("", text).splitlines():
         raw = raw[stamp.end() :] if (stamp := _STAMP.match(raw)) else raw
@@ -81,10 +86,16 @@ def parse_reported(text: str) -> Reported:
                 _add(into, direct[-1], wheel[1])
         elif entry := _entry(line, commented="#" in markup[0], listed=bool(markup[0].strip())):
             name, version, local = entry
-            _add(into, name, version, shadowed=into is lists["conda"])
+            _add(
+                into, name, version, shadowed=into is lists["conda"] or bool(_MAYBE_A_FIGURE.fullmatch(line))
+            )
             direct += [package_name(name)] * local
         elif "#" not in markup[0]:
             unread.append(line)
+        if "#" not in markup[0]:
+            words = _INSTALLED if line.startswith("Successfully installed") else _PIN_AMONG_WORDS
+            for name, version in words.findall(line.partition(" #")[0].partition(";")[0]):
+                _add(into, name, version)
     versions = lists["conda"] | lists["pip"] | stated
     for line, mention in ((text, mention) for text in unread for mention in _MENTION.finditer(text)):
         if (name := package_name(mention[1])) not in (*versions, *direct):
@@ -101,7 +112,7 @@ def _entry(line: str, *, commented: bool, listed: bool) -> tuple[str, str, bool]
         return None if found[1] == "CMake" else (found[1], found[2], False)
     if commented:
         return None
-    if (found := _LABELLED.match(line)) and package_name(found[1]) in _KNOWN:
+    if (found := _LABELLED.match(line)) and (package_name(found[1]) in _KNOWN or found[2].count(".") == 2):
         return found[1], found[2], False
     if found := _PINNED.match(line):
         # With one sign it is conda's form, or an assignment.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from repro.environments.choice import EnvironmentChoice
 from repro.model import Case, Outcome, Result
 from repro.workflows.belief import Counts
-from repro.workflows.failure import Failure, Judgement
+from repro.workflows.failure import SECOND_LOOKS, Failure, Judgement
 
 
 @dataclass(eq=False)
@@ -25,6 +25,9 @@ class Point:
 
     def judge(self, failure: Failure) -> None:
         verdicts = [failure.judge(result) for result in self.results]
+        if failure.runs_elsewhere(self.results) >= SECOND_LOOKS:
+            # A crash that stays in its own place is another failure, also beside one that wanders.
+            verdicts = ["untestable" if verdict == "bad" else verdict for verdict in verdicts]
         failures = verdicts.count("bad")
         untestable = not failures and (bool(self.unavailable) or "untestable" in verdicts)
         # Where the failure has shown, any run without it says something of its rate.

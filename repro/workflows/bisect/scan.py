@@ -21,17 +21,19 @@ class Scan:
     folder: Path | None = None
 
 
-def wandering_faults(points: Sequence[Point]) -> set[str]:
-    return {kind for point in points for kind in wandering(point.results)}
+def wandering_places(points: Sequence[Point]) -> set[str | None]:
+    """The signatures of the crashes that have been seen to wander."""
+    moving = ((point, wandering(point.results)) for point in points)
+    return {run.signature for point, kinds in moving for run in point.results if kind_of_fault(run) in kinds}
 
 
 def _runs(point: Point, points: Sequence[Point], repeat: int) -> int:
-    """More for a crash in a new place, which may be an earlier one that wanders."""
-    others = [result for other in points if other is not point for result in other.results]
-    for result in point.results:
-        kind = kind_of_fault(result)
-        known = {other.signature for other in others if kind and kind_of_fault(other) == kind}
-        if known and result.signature not in known and kind not in wandering_faults(points):
+    """More for a crash that is the first in its place, if another is elsewhere: the two may be one."""
+    for result in (result for result in point.results if kind_of_fault(result)):
+        alike = [(p, r) for p in points for r in p.results if kind_of_fault(r) == kind_of_fault(result)]
+        first = next(other for other, run in alike if run.signature == result.signature)
+        differs = any(run.signature != result.signature for _, run in alike)
+        if first is point and differs and result.signature not in wandering_places(points):
             return max(repeat, SECOND_LOOKS)
     return repeat
 
@@ -50,7 +52,8 @@ def scan(
     if range_ and (from_ or to):
         raise ReproError("give either --range, or --from and --to")
     with walk("scan", workload, from_, to, range_, **options) as (axis, prober):
-        for number, point in enumerate(axis.points, 1):
+        # The second round is for the crashes that later ones have put in doubt.
+        for number, point in [*enumerate(axis.points, 1)] * 2:
             while prober and len(point.results) < _runs(point, axis.points, repeat) and not point.unavailable:
                 if passes := [r for each in axis.points for r in each.results if r.outcome is Outcome.PASS]:
                     prober.derive_limits(max(passes, key=lambda result: result.seconds))

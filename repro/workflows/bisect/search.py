@@ -73,20 +73,17 @@ class Bisector:
         points, failure = self.prober.axis.points, self.failure
         end, most_runs = points[-1], STEADY_FAILURES + self.patience.first_runs
 
-        def in_doubt(point: Point) -> bool:
+        def next_look(point: Point) -> Point | None:
             failure.add_examples(end.results)
-            return any(map(failure.may_wander_to, point.results)) and not any(
-                map(failure.shows, point.results)
-            )
+            if any(map(failure.may_wander_to, point.results)) and not any(map(failure.shows, point.results)):
+                seen = sum(map(failure.shows, end.results))
+                if seen < STEADY_FAILURES and len(end.results) < most_runs:
+                    return end
+            in_doubt = 0 < failure.runs_elsewhere(point.results) < SECOND_LOOKS
+            return point if in_doubt and len(point.results) < most_runs else None
 
         for point in points[:-1]:
-            while in_doubt(point):
-                settled = (
-                    sum(map(failure.shows, end.results)) >= STEADY_FAILURES or len(end.results) >= most_runs
-                )
-                again = point if settled else end
-                if (settled and len(point.results) >= SECOND_LOOKS) or not (result := self.prober.run(again)):
-                    break
+            while (again := next_look(point)) and (result := self.prober.run(again)):
                 _show(self.prober, again, f"{summary(result)}, run to see whether the crash wanders")
         failure.add_examples(end.results)
         for point in points:

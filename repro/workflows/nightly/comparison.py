@@ -10,7 +10,7 @@ from repro.model import Outcome, is_check
 from repro.store.facts import Change, changes
 from repro.store.runs import Run
 from repro.store.snapshot import Snapshot, Tally
-from repro.workflows.failure import STEADY_FAILURES, Signed, kind_of_fault, same_failure
+from repro.workflows.failure import STEADY_FAILURES, Signed, could_wander_to, kind_of_fault, same_failure
 
 SLOWER_FACTOR = 2
 SLOWER_SECONDS = 2.0
@@ -72,7 +72,7 @@ def unknown_failures(old: Tally | None, new: Tally, other_rules: bool) -> list[s
         failure.signature
         for failure in found
         if not any(same_failure(each, failure, other_rules=other_rules) for each in known)
-        and not (old and _has_wandered(kind_of_fault(failure), old, new))
+        and not (old and could_wander_to(known, failure) and _has_wandered(kind_of_fault(failure), old, new))
     ]
 
 
@@ -95,7 +95,7 @@ def _has_wandered(kind: str | None, old: Tally, new: Tally) -> bool:
 
 def is_open_to_doubt(old: Tally, new: Tally) -> bool:
     """Whether more runs would tell a new fault from the accepted one in another place."""
-    for kind in set(map(kind_of_fault, _signed(new))):
+    for kind in {kind_of_fault(each) for each in _signed(new) if could_wander_to(_signed(old), each)}:
         before, now = _places(old, kind), _places(new, kind)
         steady = not before or (len(before) == 1 and _is_steady(old))
         if not (steady or now <= before or (len(now) > 1 and _has_wandered(kind, old, new))):
