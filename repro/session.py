@@ -178,8 +178,9 @@ class Session:
                     on_output=on_output,
                     upcoming=upcoming,
                 )
-                if not foreseen:
-                    self._note_environment(case, python, journal)
+                strayed = None if foreseen else self._strayed(case, python, journal)
+                if strayed and self.searching:
+                    raise strayed
                 result = self._harm.review(review(result))
                 if result.suspect and self.searching:
                     raise ReproError(
@@ -190,19 +191,29 @@ class Session:
                 raise
         if journal and result.outcome.failed and source:
             journal.keep_script(case.name, source)
-        return journal.end(result, sync=sync or result.outcome.failed) if journal else result
+        result = journal.end(result, sync=sync or result.outcome.failed) if journal else result
+        if strayed:
+            raise strayed
+        return result
 
-    def _note_environment(self, case: Case, python: str, journal: Journal | None) -> None:
+    def _strayed(self, case: Case, python: str, journal: Journal | None) -> ReproError | None:
+        """Notes where a command ran, and objects if that is not the environment which was chosen for it."""
         asked, ran = self.environment(case, python), self.engine.last_environment
-        # `prepare` puts a chosen environment's programs first.
-        chosen = (case.workload.env.get("PATH") or "").startswith(os.path.dirname(python) + os.pathsep)
-        if ran and chosen and not os.path.samefile(os.path.dirname(ran.python), os.path.dirname(python)):
-            raise ReproError(
-                f"the command ran {ran.python}, and not the Python that you asked for. Start its programs "
-                "with `python -m NAME`, or install them there with --with NAME"
-            )
         if journal:
             journal.use(ran or asked)
+        # `prepare` puts a chosen environment's programs first.
+        programs = os.path.dirname(python)
+        if ran is None or not (case.workload.env.get("PATH") or "").startswith(programs + os.pathsep):
+            return None
+        if (
+            os.path.samefile(os.path.dirname(ran.python), programs)
+            or replace(ran, python=asked.python) == asked
+        ):
+            return None
+        return ReproError(
+            f"the command ran {ran.python}, and not the Python that you asked for. Start its programs "
+            "with `python -m NAME`, or install them there with --with NAME"
+        )
 
     def _gpus(self, case: Case) -> AbstractContextManager[None]:
         if self.shares_gpus_with and self.journal:

@@ -88,6 +88,9 @@ DEADLOCKS = {
         "threading.Thread(target=tick).start()\n"
         "semaphore = ctypes.create_string_buffer(64)\nctypes.PyDLL(None).sem_wait(semaphore)"
     ),
+    "catches_ctrl_c_elsewhere": (
+        "try:\n    pass\nexcept KeyboardInterrupt:\n    pass\nthreading.Event().wait()"
+    ),
     "only_mentions_an_alarm": "# No alarm(1) here.\ndict(alarm=0)\nthreading.Event().wait()",
     "locks_one_file_twice": (
         "import fcntl\nfiles = [open(sys.argv[0]) for _ in range(2)]\n"

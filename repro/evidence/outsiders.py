@@ -7,7 +7,7 @@ import struct
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from repro.evidence.programs import kind_of, parent_of
+from repro.evidence.programs import kind_of
 from repro.evidence.waits import Wait
 from repro.machine import linux, procfs
 from repro.model import Process, Thread
@@ -54,7 +54,7 @@ def _is_blind(pids: Collection[int]) -> bool:
     # Those above us have started the job, and the kernel's threads open nothing.
     above, pid = {0}, os.getpid()
     while pid not in above:
-        above, pid = above | {pid}, parent_of(pid)
+        above, pid = above | {pid}, procfs.parent_of(pid)
     for pid in (visible := procfs.all_pids()):
         hidden = 1 not in visible or not (procfs.is_readable(pid) or pid in above or not procfs.words(pid))
         if hidden:

@@ -1,8 +1,9 @@
 """Whether a signal may still end a wait. Linux lists handlers and POSIX timers, but no pending alarm."""
 
+import ast
 import re
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,14 +12,13 @@ from repro.evidence.programs import kind_of, shell_source
 from repro.evidence.symbols import is_system
 from repro.machine import procfs
 from repro.model import Process, Script
-from repro.model.header import read_source
+from repro.model.header import read_source, statements
 from repro.model.imports import find_imports
 
 # A call, Python's ways to name the function, and Perl's statement.
 _SETS_AN_ALARM = re.compile(
     r"\b(u?alarm|setitimer)\(|(\bsignal\.|from signal import[\s\w,(]*)(alarm|setitimer)|\balarm ([\d$]|shift)"
 )
-_AWAITS_CTRL_C = re.compile(r"(\bexcept\b[^:\n]*|\bsuppress\([^)]*)KeyboardInterrupt")
 # Libraries catch these to report a fault or to redraw. The C library keeps 32 and 33 for itself.
 _CAUGHT_BY_LIBRARIES = {
     *(signal.Signals[f"SIG{name}"] for name in "SEGV BUS FPE ILL ABRT TRAP SYS PIPE XFSZ WINCH".split()),  # noqa: SIM905
@@ -73,22 +73,39 @@ def _is_default(pid: int, handler: int) -> bool:
 
 def code_expects_a_signal(processes: Sequence[Process], command: str) -> bool:
     """An alarm without a handler, and a wait for Ctrl-C, show only in the command lines and the code."""
-    lines = (command, *(procfs.read(process.pid, "cmdline") for process in processes))
-    for text, running in (*((line, True) for line in lines), *_sources(processes)):
-        code = re.sub(r"(?m)(^|\s)# .*", "", text)
-        if _SETS_AN_ALARM.search(code) or (running and _AWAITS_CTRL_C.search(code)):
+    for line in (command, *(procfs.read(process.pid, "cmdline") for process in processes)):
+        if _SETS_AN_ALARM.search(line) or "KeyboardInterrupt" in line:
             return True
-    return False
-
-
-def _sources(processes: Sequence[Process]) -> Iterator[tuple[str, bool]]:
-    """Of the files in the backtraces and the user's modules that they import; true for the user's in one."""
     for process in processes:
         frames = [frame for thread in process.threads for frame in thread.frames if frame.kind == "python"]
         for name in {frame.file for frame in frames if not is_system(frame)}:
             file, own = Path(procfs.link(process.pid, "cwd"), name).resolve(), "-packages/" not in name
             with suppress(ReproError):
-                yield read_source(file), own
-                yield from (
-                    (read_source(each), False) for each in find_imports(Script(str(file))).files[1:] if own
-                )
+                sources = list(map(read_source, find_imports(Script(str(file))).files if own else [file]))
+                if own and _catches_ctrl_c(
+                    sources[0], {frame.line for frame in frames if frame.file == name}
+                ):
+                    return True
+                if any(_SETS_AN_ALARM.search(re.sub(r"(?m)(^|\s)# .*", "", source)) for source in sources):
+                    return True
+    return False
+
+
+def _catches_ctrl_c(source: str, lines: set[int]) -> bool:
+    """Around any of these lines."""
+    if "KeyboardInterrupt" not in source:
+        return False
+    tree = statements(source)
+    for node in (node for statement in tree for node in ast.walk(statement)):
+        if isinstance(node, ast.Try | ast.With) and any(
+            node.lineno <= n <= (node.body[-1].end_lineno or 0) for n in lines
+        ):
+            guards = (
+                [each.type for each in node.handlers]
+                if isinstance(node, ast.Try)
+                else [each.context_expr for each in node.items]
+            )
+            if any(guard and "KeyboardInterrupt" in ast.unparse(guard) for guard in guards):
+                return True
+    # Its syntax may be newer than ours.
+    return not tree

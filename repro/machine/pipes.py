@@ -9,6 +9,8 @@ import termios
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from repro.machine import procfs
+
 ROOMY = 1 << 20
 
 
@@ -49,6 +51,12 @@ def output_pipe(pid: int, descriptor: int) -> Iterator[int | None]:
             os.close(pipe)
 
 
-def has_lost_its_reader(pid: int) -> bool:
-    with output_pipe(pid, 1) as pipe:
-        return pipe is not None and is_abandoned(pipe)
+def writers_without_a_reader(pid: int) -> Iterator[int]:
+    """This process, if nobody reads its output any more, and those above it that write to the same pipe."""
+    for descriptor in (1, 2):
+        with output_pipe(pid, descriptor) as pipe:
+            name = procfs.link(pid, f"fd/{descriptor}") if pipe is not None and is_abandoned(pipe) else None
+        writer = pid
+        while name in (procfs.link(writer, "fd/1"), procfs.link(writer, "fd/2")):
+            yield writer
+            writer = procfs.parent_of(writer)

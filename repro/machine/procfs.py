@@ -97,6 +97,10 @@ def stat(tid: int) -> list[str]:
     return read(tid, f"task/{tid}/stat").rpartition(")")[2].split()
 
 
+def parent_of(pid: int) -> int:
+    return int("".join(stat(pid)[1:2]) or 0)
+
+
 def cpu_seconds(tid: int) -> float:
     return sum(map(int, stat(tid)[11:13])) / os.sysconf("SC_CLK_TCK")
 

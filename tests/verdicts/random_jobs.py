@@ -4,6 +4,7 @@ A job is an ending inside layers. Each layer says what a careful reader makes of
 """
 
 import random
+import re
 import shlex
 import sys
 from typing import NamedTuple
@@ -66,7 +67,7 @@ KEEPS = [
 GOES_ON = ["@; echo done", "@ 2>&1 | tee log; echo done", "@ & wait", "for step in 1; do @; echo done; done"]
 HANDLES = [
     "@ || true",
-    "@ | tee log || echo failed",
+    "@ | tee log || true",
     "v=$(@) || v=default",
     "if @; then echo yes; else echo no; fi",
     "@ && echo yes; echo done",
@@ -121,8 +122,8 @@ def build(seed, folder):
                 job, simple = Job(f"{inner}; {second.line}", outcome), False
         elif kind in ("keeps", "goes on", "handles"):
             form = chance.choice({"keeps": KEEPS, "goes on": GOES_ON, "handles": HANDLES}[kind])
-            if "status" in form and " | " in job.line:
-                # `$?` would be that of the pipeline's last command, which deals with nothing.
+            if form in HANDLES and not re.search("true|if", form) and " | " in job.line:
+                # It would see the status of the pipeline's last command, and so deal with nothing.
                 continue
             if "exit" in form or (stuck and "wait" in form):
                 # It ends its shell, so it gets one of its own.

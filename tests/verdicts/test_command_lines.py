@@ -12,7 +12,7 @@ import pytest
 from programs import PRELUDE
 from support import make_case, wait_until
 
-from repro.engine.verdict.shell_text import Fate, place_of
+from repro.engine.verdict.fate import Fate, place_of
 
 PROGRAMS = {
     "ok": "print('fine')",
@@ -27,6 +27,10 @@ PROGRAMS = {
     "launches": (
         "env = dict(os.environ, RANK='1')\nsubprocess.run([sys.executable, sys.argv[1]], env=env, check=True)"
     ),
+    "filters": "subprocess.run('python raises.py 2>&1 | grep label', shell=True, check=True)",
+    "flaky": "assert os.path.exists('tried') or not open('tried', 'w')",
+    "killed": "os.kill(os.getpid(), 9)",
+    "obeys": "signal.signal(signal.SIGTERM, lambda *_: os._exit(0))\nopen('up', 'w')\ntime.sleep(60)",
     "pipes": "subprocess.run('python crash.py | cat', shell=True, check=True)",
 }
 
@@ -35,6 +39,7 @@ PROGRAMS = {
 def judge(engine, script, tmp_path):
     for name, source in PROGRAMS.items():
         script(PRELUDE + source, f"{name}.py")
+    script('attempt() { "$@" || true; }\ntrain() { python raises.py; }\n', "lib.sh")
     script("import os\nos._exit(0)", "lib/site-packages/hurried.py")
 
     def run(line, **env):
@@ -62,6 +67,28 @@ def judge(engine, script, tmp_path):
         ("if ! python crash.py; then exit 1; fi", "segfault", "SIGSEGV"),
         ("python crash.py || true; exit 3", "error", "status 3"),
         ("if python crash.py; then :; fi; python raises.py", "error", "KeyError"),
+        ("python crash.py | tee log && echo ok; echo done", "segfault", ""),
+        ("python crash.py | tee log || echo failed", "segfault", ""),
+        ("die() { exit 1; }; python crash.py || die", "segfault", ""),
+        ("a=ok.py b=crash.py; python $a || true; python $b | tee log", "segfault", ""),
+        ("sleep 9 & python killed.py | tee log; kill $!", "killed", ""),
+        (". ./lib.sh; train; echo done", "error", "KeyError"),
+        ("pyhton ok.py | tee log; echo done", "error", "not found"),
+        ("(python crash.py &); sleep 2", "segfault", ""),
+        (". ./lib.sh; attempt python raises.py; echo done", "pass", ""),
+        ("python filters.py", "pass", ""),
+        ("yes / | xargs ls -ld | head -1", "pass", ""),
+        ("echo ok.py | xargs grep -l absent | wc -l", "pass", ""),
+        ("python raises.py || gpu=false; python ok.py", "pass", ""),
+        ("set -e; ls *.pt | xargs -r rm; python ok.py", "pass", ""),
+        (
+            'retry() { for i in 1 2; do "$@"; s=$?; [ $s = 0 ] && return 0; done; return $s; }; '
+            "retry python flaky.py; echo done",
+            "pass",
+            "",
+        ),
+        ("python obeys.py & until [ -e up ]; do sleep 0.1; done; kill $!; wait $!", "pass", ""),
+        ("python obeys.py & until [ -e up ]; do sleep 0.1; done; kill -USR1 $!; wait", "pass", ""),
         ("v=$(python crash.py) || v=default", "pass", ""),
         ("python crash.py; s=$?; [ $s = 139 ] && exit 0; exit $s", "pass", ""),
         ("for try in crash ok; do python $try.py && break; done", "pass", ""),
@@ -102,11 +129,11 @@ def test_without_ptrace_a_pipe_does_not_hide_a_pythons_failure(judge, line, outc
     ("text", "fate"),
     [
         ("cd x && job 2>&1 | tee log", Fate.DECIDES),
-        ("set -e\njob\nother", Fate.DECIDES),
+        ("set -e\njob | tee log\nother", Fate.DECIDES),
         ("job || { echo failed; exit 2; }\nother", Fate.DECIDES),
         ("other 1\njob\nother || true", Fate.PASSED_OVER),
-        ('run() { "$@"; }\nrun a\nother', Fate.PASSED_OVER),
-        ('echo "$(job)"', Fate.SUBSTITUTED),
+        ('run() { "$@"; }\nrun /bin/job\nrun a || true', Fate.PASSED_OVER),
+        ('echo "$(job)"', Fate.QUERIED),
         ("if a; then b; elif job; then c; fi", Fate.EXAMINED),
         ("until job; do sleep 1; done", Fate.EXAMINED),
         ("job &\nwait $! || echo failed", Fate.EXCUSED),
@@ -114,7 +141,7 @@ def test_without_ptrace_a_pipe_does_not_hide_a_pythons_failure(judge, line, outc
     ],
 )
 def test_the_text_says_what_becomes_of_a_failure(text, fate):
-    assert place_of(text, ["/bin/job"], "").fate is fate
+    assert place_of(text, ("/bin/job",)).fate is fate
 
 
 @pytest.mark.parametrize("traced", ["1", "0"])
@@ -155,6 +182,14 @@ def test_a_command_that_leaves_the_chosen_environment_is_refused(cli, other):
         2,
         True,
     )
+
+
+def test_a_helper_from_elsewhere_is_not_and_a_crash_has_its_own_versions(cli, script, other):
+    crash, busy = script(PRELUDE + "crash()"), "other/bin/python -c 'sum(range(9999999))'"
+    done = cli("run", "--json", "--python", sys.executable, "--command", f"{busy}; python {crash}")
+    assert json.loads(done.stdout)["outcome"] == "segfault"
+    done = cli("run", "--json", "--command", f"{sys.executable} -m this; other/bin/python {crash}")
+    assert json.loads(done.stdout)["versions"]["numpy"] == "0.1"
 
 
 def test_a_change_to_a_commands_own_environment_is_a_change(cli, other):

@@ -16,7 +16,7 @@ from repro.engine.controller.request import Fork, request_for
 from repro.engine.controller.requirements import unmet_requirement, versions_under_test
 from repro.engine.verdict.classify import classify
 from repro.engine.verdict.known_issues import known_issues
-from repro.engine.verdict.observation import Observation
+from repro.engine.verdict.observation import Observation, PythonUsed
 from repro.engine.verdict.result import build_result, settle, unrun
 from repro.errors import ReproError
 from repro.machine.interpreters import probe
@@ -78,12 +78,11 @@ class Engine:
             self._environments[python, pythonpath] = probe(python, pythonpath).environment()
         return self._environments[python, pythonpath]
 
-    def _environment_of(self, seen: Observation) -> Environment | None:
-        """That of the Python which did the most of a command's work, if we can still ask it."""
-        self.last_environment = None
+    def _environment_of(self, used: PythonUsed | None) -> Environment | None:
+        """If we can still ask it."""
         with suppress(ReproError):
-            self.last_environment = self._probed(*seen.pythons[0]) if seen.pythons else None
-        return self.last_environment
+            return used and self._probed(used.path, used.pythonpath)
+        return None
 
     def run(
         self,
@@ -110,7 +109,13 @@ class Engine:
             if isinstance(body, Function) and verdict.outcome.failed:
                 seen.stdout_tail, seen.stderr_tail = scrubbed(body.read_output())
                 seen.output = seen.stdout_tail + seen.stderr_tail
-            ran = self._environment_of(seen) if seen.kind == "command" else environment
+            ran: Environment | None = environment
+            if seen.kind == "command":
+                self.last_environment = self._environment_of(next(iter(seen.pythons), None))
+                ran = (
+                    self._environment_of(verdict.culprit.python if verdict.culprit else None)
+                    or self.last_environment
+                )
             result = build_result(case, seen, verdict, versions_under_test(case.workload, ran) if ran else {})
             if result.outcome.failed:
                 result.evidence.known_issues = known_issues(result, cache(partial(own_code, case.workload)))

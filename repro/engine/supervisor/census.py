@@ -26,7 +26,7 @@ class Census:
         self.dismissed: set[int] = set()
         """The case itself told these to end, or stopped reading from them."""
         self.first_words: dict[int, tuple[str, ...]] = {}
-        self.pythons: Counter[PythonUsed] = Counter()
+        self._times: Counter[PythonUsed] = Counter()
         """The hundredths of a second for which each interpreter ran."""
         self.secrets: set[str] = set()
         self._root, self._clock, self._last_words = root, clock, last_words
@@ -39,13 +39,20 @@ class Census:
         self.secrets |= values_in(variables, words)
         self.note_time(pid)
         if programs.kind_of(pid) == "python":
-            used = PythonUsed(programs.interpreter_of(pid, variables), variables.get("PYTHONPATH", ""))
+            path, parent = programs.interpreter_of(pid, variables), programs.kind_of(procfs.parent_of(pid))
+            helper = pid != self._root and parent == "python"
+            used = PythonUsed(programs.is_job(words), not helper, path, variables.get("PYTHONPATH", ""))
             self._running[pid] = used
-            self.pythons[used] += 1
+            self._times[used] += 1
 
     def note_time(self, pid: int) -> None:
         if used := self._running.pop(pid, None):
-            self.pythons[used] += round(100 * procfs.cpu_seconds(pid))
+            self._times[used] += round(100 * procfs.cpu_seconds(pid))
+
+    def pythons_by_work(self) -> list[PythonUsed]:
+        return sorted(
+            self._times, key=lambda used: (used.is_job, used.is_top, self._times[used]), reverse=True
+        )
 
     def started_python(self, pid: int) -> bool:
         return pid in self._running
@@ -75,7 +82,8 @@ class Census:
             label=procfs.label(pid, self._root),
             kind=kind,
             words=procfs.words(pid) or self.first_words.get(pid, ()),
-            parent=programs.parent_of(pid),
+            parent=procfs.parent_of(pid),
+            python=self._running.get(pid),
             early=early,
             dismissed=pid in self.dismissed,
             lineage=self.lineage(pid) if code or early else (),

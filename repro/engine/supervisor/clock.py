@@ -47,12 +47,14 @@ class Toll:
     def __init__(self, clock: Clock) -> None:
         self.stops: Counter[int] = Counter()
         """By thread, since the last refund."""
+        self.signals = 0
+        """How many of those were for signals."""
         self._clock = clock
         self._since, self._ours = 0.0, sum(procfs.scheduled(os.getpid()))
         self._ran: dict[int, float] = {}
 
     def refund(self) -> None:
-        """Our time, and as much again for waking each other; but what the threads ran meanwhile is theirs."""
+        """Our time, and for a signal as much again for waking each other. What the threads ran is theirs."""
         elapsed, ours = self._clock.now() - self._since, sum(procfs.scheduled(os.getpid()))
         if self.stops.total() >= MANY_STOPS:
             ran = {tid: procfs.scheduled(tid)[0] for tid, _ in self.stops.most_common(8)}
@@ -60,7 +62,13 @@ class Toll:
             theirs = (
                 max(seconds - self._ran.get(tid, seconds) for tid, seconds in ran.items()) - STOP_COST * cost
             )
-            self._clock.refund(min(2 * cost, elapsed * (1 - LEAST_SHARE), max(elapsed - theirs, 0)))
+            self._clock.refund(
+                min(
+                    (1 + self.signals / self.stops.total()) * cost,
+                    elapsed * (1 - LEAST_SHARE),
+                    max(elapsed - theirs, 0),
+                )
+            )
             self._ran = ran
-        self.stops.clear()
+        self.stops, self.signals = Counter(), 0
         self._since, self._ours = self._clock.now(), ours

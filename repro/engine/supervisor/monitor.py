@@ -228,7 +228,7 @@ class Monitor:
         seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.root_death
         seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
         seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets
-        seen.pythons = [python for python, _ in tree.census.pythons.most_common()]
+        seen.pythons = tree.census.pythons_by_work()
         seen.peak_memory, seen.address_space = tree.peak_memory, tree.address_space
         living = (process for process in self._stopped if process.pid not in tree.processes)
         seen.processes = [*tree.processes.values(), *living]

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 
-from repro.evidence.programs import kind_of, parent_of
+from repro.evidence.programs import kind_of
 from repro.machine import procfs
 from repro.machine.files import fields
 
@@ -18,7 +18,7 @@ DUTY = 0.05
 def output_elsewhere(pid: int) -> int:
     """Grows with output that has not reached us: in a file, in a filter such as `grep`, or with a parent."""
     amount = sum(procfs.file_size(pid, f"fd/{descriptor}") for descriptor in (1, 2))
-    counts, parent = fields(procfs.read(pid, "io")), parent_of(pid)
+    counts, parent = fields(procfs.read(pid, "io")), procfs.parent_of(pid)
     if kind_of(pid) == "other" and procfs.ends(pid, 0):
         amount += int(counts.get("rchar", 0))
     if (

@@ -19,7 +19,7 @@ from repro.evidence.exits import has_finalized, is_cut_short
 from repro.evidence.process import read_threads
 from repro.evidence.waits import leaves_alone
 from repro.machine import linux, procfs
-from repro.machine.pipes import has_lost_its_reader
+from repro.machine.pipes import writers_without_a_reader
 from repro.model import CRASH_BY_SIGNAL, NO_CODE, Frame, Thread
 
 FAULTS = {*(signal.Signals[name] for name in CRASH_BY_SIGNAL), signal.SIGTRAP, signal.SIGSYS}
@@ -57,8 +57,10 @@ class TracedTree(Tree):
     def update(self) -> None:
         for event in self._tracer.events():
             self._toll.stops[event.tid] += 1
+            self._toll.signals += event.what == "signal" and event.value != signal.SIGCHLD
             if fault := self._fatal_fault(event):
                 self._note_death(fault.pid, fault.value)
+                self.census.note_time(fault.pid)
                 self._capture(fault, native=True)
             elif event.what == "signal":
                 self._note_signal(event)
@@ -106,17 +108,21 @@ class TracedTree(Tree):
     def _note_signal(self, event: Event) -> None:
         if event.value == signal.SIGCONT:
             self._suspended.discard(event.pid)
-        elif event.value == signal.SIGPIPE and has_lost_its_reader(event.pid):
-            self.census.dismissed.add(event.pid)
-        elif event.value in (*REQUESTS_TO_END, *STOP_SIGNALS):
+        elif event.value == signal.SIGPIPE:
+            self.census.dismissed.update(writers_without_a_reader(event.pid))
+        elif event.value not in (*FAULTS, signal.SIGCHLD):
             sender = linux.signal_origin(event.tid).sender
-            outside = sender not in self._tracer.ever
-            if event.value in STOP_SIGNALS:
-                self._suspended |= {event.pid} if outside and event.value == signal.SIGSTOP else set()
-            elif outside:
+            outside, to_end = sender not in self._tracer.ever, event.value in REQUESTS_TO_END
+            if outside and event.value == signal.SIGSTOP:
+                self._suspended.add(event.pid)
+            elif outside and to_end:
                 self.told_to_end = self._clock.now()
-            elif sender != event.pid:
+            elif not outside and sender != event.pid and (to_end or self._is_fatal(event)):
                 self.census.dismissed.add(event.pid)
+
+    def _is_fatal(self, event: Event) -> bool:
+        harmless = (*STOP_SIGNALS, signal.SIGURG, signal.SIGWINCH)
+        return event.value not in (*harmless, *procfs.signals(event.tid, "SigCgt", "SigIgn"))
 
     def _fatal_fault(self, event: Event) -> Event | None:
         """The fault that this event shows its process to be dying of."""
@@ -136,7 +142,7 @@ class TracedTree(Tree):
         if origin.sender is None or self._faults.get(event.tid, _Fault()).number != event.value:
             registers = linux.registers(event.tid) if origin.sender is None else ()
             self._faults[event.tid] = _Fault(event.value, origin.address, registers)
-        return None if event.value in procfs.signals(event.tid, "SigCgt", "SigIgn") else event
+        return event if self._is_fatal(event) else None
 
     def _note_exiting(self, event: Event) -> None:
         # The first thread to leave a process may be alone in leaving; the last one cannot be.
@@ -150,8 +156,8 @@ class TracedTree(Tree):
         if not (last or signalled or not leaves_alone(event.tid)):
             return
         threads = [] if signalled else self._threads_cut_short(event)
-        self.census.note_time(event.pid)
         self._note_death(event.pid, event.value, early=bool(threads))
+        self.census.note_time(event.pid)
         if threads:
             self._keep(self.census.dying[event.pid], threads)
         elif event.pid != self.root:

@@ -4,16 +4,24 @@ import os
 import re
 import signal
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from repro.engine.verdict.observation import Death, Observation
-from repro.evidence.programs import Ancestor
+from repro.evidence.programs import Ancestor, is_job
+
+if TYPE_CHECKING:
+    from repro.engine.verdict.fate import Place
 
 AFTERMATH_SECONDS = 5.0
 """Deaths this close together are one event, and so are a death and the failure after it."""
 ANSWER, STATUS, JOB, CRASH = -1, 0, 1, 2
 """How grave an end is. A shell has dealt with one whose `Fate` is a higher number."""
-_SEARCHES = re.compile(r"[ef]?grep|rg|pgrep|diff|cmp|which|test")
+# A status and a command line, where that status only says "no".
+_ANSWERS = re.compile(
+    r"1 ([ef]?grep|rg|pgrep|diff|cmp|which|test|git( .*)? (diff|grep))( |$)|123 xargs .*grep "
+)
+_NO_PROGRAM = (126, 127)
 
 
 class Unhandled(NamedTuple):
@@ -32,22 +40,20 @@ def signal_number(death: Death) -> int:
     return signal.Signals[death.signal] if death.signal in signal.Signals.__members__ else 0
 
 
-def is_job(death: Death) -> bool:
-    """A Python that runs a script, a module or tests, unlike a one-line query or a tool such as pip."""
-    rest = " ".join(death.words[1:])
-    program = re.sub(r"^(-[WX] ?\S+ |-[bBdEIOPqsSuv]+ )*", "", rest)
-    tool = re.match(r"-\w*c |-m ?pip\b|\S*/bin/(?!pytest|torchrun)[\w-]+( |$)", program)
-    return death.kind == "python" and not tool
-
-
 def _gravity(death: Death, out_of_memory: bool) -> int:
-    if death.crashed or death.early or (death.signal == "SIGKILL" and out_of_memory):
+    if death.crashed or (death.signal == "SIGKILL" and out_of_memory):
         return CRASH
-    program = os.path.basename("".join(death.words[:1]))
-    answers = death.status == 1 and _SEARCHES.fullmatch(program)
-    if death.dismissed or death.signal == "SIGPIPE" or answers or not death.failed:
+    line = " ".join([str(death.status), *map(os.path.basename, death.words[:1]), *death.words[1:20]])
+    if death.dismissed or death.signal == "SIGPIPE" or _ANSWERS.match(line):
         return ANSWER
-    return JOB if is_job(death) or (death.signal and death.kind == "python") else STATUS
+    if death.early:
+        return CRASH
+    return JOB if death.kind == "python" and (death.signal or is_job(death.words)) else STATUS
+
+
+def _shows(death: Death | None) -> bool:
+    """Whether its parent could tell from its status."""
+    return death is not None and bool(death.signal or death.status)
 
 
 class _Family:
@@ -75,27 +81,45 @@ class _Family:
     def _follow(self, death: Death, gravity: int) -> Unhandled | None:
         seen, lineage = self._seen, death.lineage
         if not lineage or lineage[-1].pid != seen.pid:
+            # An orphan. If it is a job that a command line left in the background, nobody was to see its end.
+            if seen.kind == "command" and gravity == CRASH and not lineage and is_job(death.words):
+                return Unhandled(death, death, None)
             lineage += (Ancestor(seen.pid, "python"),)
-        top, judge, child = death, None, self._failed.get(death.pid)
+        top, judge, child, filtered = death, None, self._failed.get(death.pid), False
         for above in lineage:
             end = self._failed.get(above.pid)
-            failed = self._root_failed if above.pid == seen.pid else end or above.pid in self._stuck
-            noticed = child is not None and bool(child.signal or child.status)
-            if above.kind == "shell":
-                if not (
-                    self._follows(child, end) or self._gets_past(above, death, gravity, child, bool(failed))
-                ):
+            failed = self._root_failed if above.pid == seen.pid else bool(end or above.pid in self._stuck)
+            if above.kind == "shell" and not self._follows(child, end):
+                place = self._place(above)
+                mistyped = place and place.names_a_script and death.status in _NO_PROGRAM
+                if place and place.logged and (death.kind == "python" or mistyped):
+                    gravity = max(gravity, JOB)
+                if not self._gets_past(above, place, death, gravity, child, failed):
                     return None
-            elif noticed and (not failed or (end and end.dismissed)):
+                filtered |= bool(place and place.piped and not place.logged)
+            elif above.kind != "shell" and _shows(child) and (not failed or (end and end.dismissed)):
                 return None
-            elif above.kind == "python" and noticed:
+            elif above.kind == "python" and _shows(child):
                 judge = judge or above.pid
-            elif above.kind == "python" and (gravity < JOB or seen.kind == "function"):
-                # Libraries query the machine through pipelines, and expect some to fail.
+            elif above.kind == "python" and (gravity < JOB + filtered or self._runs_tests(above)):
+                # Libraries query the machine through pipelines, and tests make things fail on purpose.
                 return None
-            top = end if end and child is top and noticed else top
+            top = end if end and child is top and _shows(child) else top
             child = end
         return Unhandled(death, top, judge)
+
+    def _runs_tests(self, python: Ancestor) -> bool:
+        return self._seen.kind == "function" or bool(re.search(r"\b(pytest|unittest)\b", python.source))
+
+    @cached_property
+    def _lacked(self) -> tuple[str, ...]:
+        complaint = r"(?<!\S)(\S{1,200}): (?:(?:command )?not found|No such file|Permission denied)"
+        return tuple(sorted(set(re.findall(complaint, self._seen.output))))
+
+    def _place(self, shell: Ancestor) -> "Place | None":
+        from repro.engine.verdict.fate import place_of
+
+        return place_of(shell.source, shell.started, shell.piped, () if shell.started else self._lacked)
 
     def _follows(self, child: Death | None, shell: Death | None) -> bool:
         """Whether a shell exited with its child's status."""
@@ -107,14 +131,19 @@ class _Family:
         return child.at >= self._last_below.get(shell.pid, 0) or shell.status > 128
 
     def _gets_past(
-        self, shell: Ancestor, death: Death, gravity: int, child: Death | None, failed: bool
+        self,
+        shell: Ancestor,
+        place: "Place | None",
+        death: Death,
+        gravity: int,
+        child: Death | None,
+        failed: bool,
     ) -> bool:
-        from repro.engine.verdict.shell_text import Fate, kills, place_of
+        from repro.engine.verdict.fate import Fate
 
-        place = place_of(shell.source, shell.started, self._seen.output)
         if place is None:
             return gravity >= JOB and (shell.piped or child is None)
-        if death.signal == "SIGKILL" and gravity < CRASH and place.fate and kills(shell.source):
+        if death.signal == "SIGKILL" and gravity < CRASH and place.may_be_killed:
             return False
         end = self._failed.get(shell.pid)
         if child and end and end.kind == "shell" and place.fate <= Fate.EXAMINED and gravity >= JOB:
@@ -122,6 +151,5 @@ class _Family:
             if gave_up:
                 return True
         # Outside a pipeline, a failure that decides would have been the shell's own.
-        noticed = child is not None and bool(child.signal or child.status)
-        hidden = place.piped or not noticed or place.fate > Fate.DECIDES or (failed and gravity >= JOB)
+        hidden = place.piped or not _shows(child) or place.fate > Fate.DECIDES or (failed and gravity >= JOB)
         return place.fate <= gravity and hidden

@@ -11,6 +11,14 @@ Start = Literal["script", "command", "function"]
 Stop = Literal["deadlock", "timeout", "stall", "memory", "interrupted", "harness"]
 
 
+class PythonUsed(NamedTuple):
+    is_job: bool
+    is_top: bool
+    """No Python started it."""
+    path: str
+    pythonpath: str
+
+
 class Death(Struct, kw_only=True):
     pid: int
     at: float = 0.0
@@ -20,6 +28,8 @@ class Death(Struct, kw_only=True):
     label: str = "child process"
     kind: Kind = "other"
     words: tuple[str, ...] = ()
+    python: PythonUsed | None = None
+    """Unless it is only the fork of one."""
     parent: int = 0
     lineage: tuple[Ancestor, ...] = ()
     """From its parent upwards, if it failed."""
@@ -38,11 +48,6 @@ class Death(Struct, kw_only=True):
     @property
     def crashed(self) -> bool:
         return self.signal in CRASH_BY_SIGNAL
-
-
-class PythonUsed(NamedTuple):
-    path: str
-    pythonpath: str
 
 
 class Ending(Struct, kw_only=True):
@@ -82,7 +87,7 @@ class Observation(Struct, kw_only=True):
     peak_memory: int = 0
     address_space: int | None = None
     pythons: list[PythonUsed] = []
-    """The interpreters that it started, the busiest first."""
+    """The interpreters that it started, those that did its work first."""
     secrets: set[str] = set()
     """From the variables and arguments of the programs that it started."""
     processes: list[Process] = []

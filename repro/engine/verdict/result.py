@@ -153,7 +153,9 @@ def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
     crashes = [d for d in seen.child_deaths if d.signal in fatal and d is not verdict.culprit]
     warnings += [f"{death.label} (pid {death.pid}) died of {death.signal}" for death in crashes[:3]]
     if verdict.outcome is Outcome.PASS and seen.kind == "command" and not seen.traced:
-        warnings.append("ptrace was not available, so only a Python's failure would be seen behind a pipe")
+        warnings.append(
+            "ptrace was not available, so behind a pipe only a Python's crash or exception would be seen"
+        )
     if seen.told_to_end and seen.traced and verdict.outcome is not Outcome.INCOMPLETE:
         warnings.append("something outside the case told it to end")
     if seen.leftovers:

@@ -60,7 +60,7 @@ def announce(folder: str) -> None:
 def _at_exit(folder: str) -> None:
     error = getattr(sys, "last_value", None)
     # pytest keeps a failed test's exception there too, but that one was caught below the outermost frame.
-    uncaught = error and error.__traceback__ and not error.__traceback__.tb_frame.f_back
+    uncaught = error and not (error.__traceback__ and error.__traceback__.tb_frame.f_back)
     if uncaught and not isinstance(error, (BrokenPipeError, KeyboardInterrupt)):
         _note(folder, b"raised", os.getpid(), 1 << 8)
     if callable(_signal.getsignal(_signal.SIGTERM)):
