@@ -156,7 +156,8 @@ class Session:
         case, python = (case, python) if python else self.prepare(case)
         later = self._sharing(asked, python, following)
         journal, source = self.journal if store else None, case.workload.source()
-        _learn_secrets(case.workload, source)
+        if not isinstance(body, Function):
+            _learn_secrets(case.workload, source)
         upcoming = Upcoming(later, partial(_announce, journal)) if journal else None
         # Which Python a command starts shows only as it runs.
         foreseen = not isinstance(case.workload, Command)

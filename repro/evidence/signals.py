@@ -54,12 +54,16 @@ def python_handlers(pid: int) -> Sequence[int]:
     """
     for start, end, further in _INTERPRETER_DATA.findall(procfs.read(pid, "maps")):
         size = min(int(further or end, 16) - int(start, 16), 16 << 20)
-        words = memoryview(procfs.memory(pid, int(start, 16), size)).cast("Q").tolist()
-        for at in range(64, len(words) - 64):
-            if words[at] and words[at] == words[at + 2] != words[at + 4] != 0:
-                table = words[at - 64 : at + 64 : 2]
-                if not table[0] and {table[signal.SIGKILL], table[signal.SIGSTOP]} == set(table[34:56]):
-                    return table
+        words = memoryview(procfs.memory(pid, int(start, 16), size)).cast("Q")
+        # Every 19th word is sure to hit the row of real-time signals once.
+        rows = (at for at in range(128, len(words) - 64, 19) if words[at] and words[at] == words[at + 2])
+        for first in (
+            first for at in rows if words[at] == words[at + 4] for first in range(at - 68, at - 128, -2)
+        ):
+            table = words[first : first + 128 : 2].tolist()
+            shaped = not table[0] and 0 != table[32] == table[33] != table[34] != 0
+            if shaped and {table[signal.SIGKILL], table[signal.SIGSTOP]} == set(table[34:56]):
+                return table
     return ()
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from repro.engine.verdict.classify import SKIP_STATUS
+from repro.engine.verdict.endings import SKIP_STATUS
 from repro.engine.worker._repro_notes import Notes
 from repro.engine.worker._repro_script import note_exception
 

@@ -19,7 +19,7 @@ from repro.pytest_plugin.relay import Relay
 from repro.pytest_plugin.state import PluginState
 from repro.pytest_plugin.verdicts import ORDINARY, expected_outcomes, unreported_phase, with_verdict
 from repro.scratch import scratch_folder
-from repro.secrets import scrubbed
+from repro.secrets import learn, scrubbed
 
 # For a fresh interpreter to start and collect, before the test's own limit runs.
 START_SECONDS = 300
@@ -99,6 +99,8 @@ class SupervisedTests:
         return Function(str(item.path), child, self._read_capture)
 
     def _read_capture(self) -> tuple[str, str]:
+        # A fixture may have set variables since the run began.
+        learn(os.environ)
         if capture := self._config.pluginmanager.getplugin("capturemanager"):
             out, err = map(scrubbed, capture.read_global_capture())
             self._captured = out[-LONGEST_OUTPUT:], err[-LONGEST_OUTPUT:]

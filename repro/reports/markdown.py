@@ -35,6 +35,9 @@ def markdown_summary(comparison: Comparison, run: Run) -> str:
             line[:200] for line in remarks(difference, results.get(difference.case))[:4]
         ],
         notes=gpu_notes(run.info.fingerprint, run.results)
+        + list(
+            dict.fromkeys(f"Warning in {r.case}: {text}"[:400] for r in run.results for text in r.warnings)
+        )[:MOST_EVIDENCE]
         + ["This run did not finish."] * (not run.finished),
         commands=bisect_commands(comparison, results),
         evidence=[(result.case, describe(result)[:8000]) for result in failures[:MOST_EVIDENCE]],

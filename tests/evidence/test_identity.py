@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from programs import ENDINGS
 from support import make_case, run
 
-from repro.engine.verdict.classify import Verdict
+from repro.engine.verdict.endings import Verdict
 from repro.engine.verdict.known_issues import known_issues
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.result import build_result

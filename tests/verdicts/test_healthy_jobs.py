@@ -176,6 +176,18 @@ def test_a_job_that_stops_itself_still_meets_its_limit(engine, script):
     assert run(engine, script, "os.kill(os.getpid(), signal.SIGSTOP)", timeout=1).outcome == "hang"
 
 
+def test_so_does_one_that_was_suspended_with_its_signals_blocked(engine, script, tmp_path):
+    def suspend():
+        wait_until((tmp_path / "pid").exists)
+        process = psutil.Process(int((tmp_path / "pid").read_text()))
+        process.suspend(), time.sleep(0.5), process.resume()
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(suspend)
+        source = f"signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])\n{READY}time.sleep(20)"
+        assert run(engine, script, source, cwd=str(tmp_path), timeout=2).outcome == "hang"
+
+
 def test_the_cost_of_tracing_is_not_the_jobs(engine, script):
     source = "signal.signal(signal.SIGSEGV, lambda *_: None)\nstart = time.monotonic()\n"
     source += "while time.monotonic() - start < 3:\n    os.kill(os.getpid(), signal.SIGSEGV)"

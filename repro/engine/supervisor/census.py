@@ -12,7 +12,6 @@ from repro.engine.verdict.observation import Death, PythonUsed
 from repro.evidence import programs
 from repro.evidence.programs import Ancestor
 from repro.machine import linux, procfs
-from repro.secrets import values_in
 
 MOST_DEATHS = 2000
 
@@ -34,6 +33,8 @@ class Census:
         self._lineages: dict[int, tuple[Ancestor, ...]] = {}
 
     def note_program(self, pid: int) -> None:
+        from repro.secrets import values_in
+
         words, variables = procfs.words(pid), procfs.variables(pid)
         self.first_words.setdefault(pid, words)
         self.secrets |= values_in(variables, words)

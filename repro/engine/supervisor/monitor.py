@@ -11,24 +11,19 @@ from repro.engine.supervisor.clock import TICK, Clock
 from repro.engine.supervisor.launch import Launch
 from repro.engine.supervisor.output import Pipes
 from repro.engine.supervisor.progress import Progress, output_elsewhere
+from repro.engine.supervisor.proof import CaseProof
 from repro.engine.supervisor.script_notes import apply_notes
 from repro.engine.supervisor.traced_tree import TracedTree
 from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.engine.verdict.observation import Ending, Observation, Stop
-from repro.engine.worker._repro_self_report import FORCE_FRAMES
 from repro.engine.worker._repro_server import DEVICES
-from repro.evidence.deadlock import DeadlockProof
 from repro.evidence.kernel_log import KernelWindow
-from repro.evidence.outsiders import unseen_outsider_can_wake
-from repro.evidence.signals import code_expects_a_signal, expects_a_signal
-from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
 from repro.machine.cpu import shared_memory
 from repro.model import Process
 
 MEMORY_TICK = 0.02
-LONGEST_DOUBT = 30.0
 # A scheduler that ends the case will tell the harness too, but may do so later.
 PREEMPTION_SECONDS = 2.0
 # For helpers that tidy up when their parent ends, such as multiprocessing's resource tracker.
@@ -47,13 +42,12 @@ class Monitor:
         self._limit = self._deadline = request.limits.timeout or math.inf
         self._stall = request.limits.stall or math.inf
         self._progress = Progress()
-        self._proof = DeadlockProof()
-        self._next_proof = 0.0
         self._shared_memory = shared_memory() if request.limits.memory else 0
         self._announces_exit = launch.forked and bool(request.preload)
         self._stopped: list[Process] = []
         self._clock = Clock()
         self._tree = self._follow()
+        self._proof = CaseProof(self._tree, request.program, self._say)
         launch.release(self._tree.reports.folder if self._tree.reports else "")
         self._kernel = KernelWindow()
 
@@ -151,7 +145,7 @@ class Monitor:
             self._limit, self._deadline = limit, since - self._clock.started + limit
         pids, quiet = tree.pids(), now - progress.last >= TICK
         tree.memory(pids)
-        if quiet and self._is_deadlocked(pids, now):
+        if quiet and self._proof.holds(pids, now):
             self._stop("deadlock")
             return
         limit = min(self._limit, self._stall)
@@ -166,26 +160,9 @@ class Monitor:
     def _position(self, pids: set[int]) -> object:
         return sum(map(output_elsewhere, pids)), set(filter(None, map(self._tree.position, pids)))
 
-    def _doubt(self, pids: set[int]) -> str:
-        """What could still wake a case whose threads all wait on each other."""
-        if any(expects_a_signal(pid, FORCE_FRAMES) for pid in pids):
-            return "a signal"
-        waits, processes = read_waits(pids), self._tree.glance()
-        if unseen_outsider_can_wake(processes, waits):
-            return "a process that we cannot see into"
-        return "a signal" * code_expects_a_signal(processes, self._launch.request.program)
-
-    def _is_deadlocked(self, pids: set[int], now: float) -> bool:
-        if now < self._next_proof or not self._proof.holds(pids, self._tree.own_threads(pids), now):
-            return False
-        if not (doubt := self._doubt(pids)):
-            return True
-        if self._launch.request.echo and not self._next_proof:
-            self._channel.send(
-                Output(2, f"repro: it looks deadlocked, but {doubt} could still wake it\n".encode())
-            )
-        self._next_proof = now + min(max(now / 4, 1), LONGEST_DOUBT)
-        return False
+    def _say(self, text: str) -> None:
+        if self._launch.request.echo:
+            self._channel.send(Output(2, f"repro: {text}\n".encode()))
 
     def _stop(self, why: Stop, limit: float = 0.0) -> None:
         self._seen.stop, self._seen.limit = why, limit
@@ -200,13 +177,16 @@ class Monitor:
         self._seen.seconds = self._clock.now()
         self._channel.send(Provisional(self._summary()))
 
+    def _await_preemption(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self._seen.stop:
+            self._wait(0.05)
+
     def _clean_up(self) -> None:
         tree = self._tree
         tree.update()
-        told = -math.inf if tree.told_to_end is None else tree.told_to_end
-        deadline = time.monotonic() + told + PREEMPTION_SECONDS - self._clock.now()
-        while time.monotonic() < deadline and not self._seen.stop:
-            self._wait(0.05)
+        if tree.told_to_end is not None:
+            self._await_preemption(tree.told_to_end + PREEMPTION_SECONDS - self._clock.now())
         deadline = time.monotonic() + (0 if self._channel.closed else GRACE_SECONDS)
         while (pids := tree.pids()) and time.monotonic() < deadline:
             self._wait(0.01)

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from repro.model import CRASH_BY_SIGNAL, NO_CODE, Frame, Thread
 FAULTS = {*(signal.Signals[name] for name in CRASH_BY_SIGNAL), signal.SIGTRAP, signal.SIGSYS}
 REQUESTS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 CLD_TRAPPED = 4
+STOP_SECONDS = 0.1
 # A script may crash children by the thousand on purpose. Their backtraces get this much, plus a tenth.
 CHILD_EVIDENCE_SECONDS = 5.0
 
@@ -49,7 +51,8 @@ class TracedTree(Tree):
         self._unseen: dict[int, int] = {}
         self._stops_seen: set[tuple[int, int]] = set()
         self._faults: dict[int, _Fault] = {}
-        self._suspended: set[int] = set()
+        self._suspended: dict[int, float] = {}
+        """Since when, by the real clock."""
 
     def pids(self) -> set[int]:
         return self._tracer.processes - ({self.root} if self.root_gone else set())
@@ -66,13 +69,14 @@ class TracedTree(Tree):
                 self._note_signal(event)
             elif event.what == "exec":
                 self._note_exec(event.pid)
-                self.census.note_program(event.pid)
+                if event.pid != self.root or self.kind == "command":
+                    self.census.note_program(event.pid)
             elif event.what == "exiting":
                 self._note_exiting(event)
             else:
                 self._note_death(event.pid, event.value)
                 self.census.forget(event.pid)
-                self._suspended.discard(event.pid)
+                self._suspended.pop(event.pid, None)
                 self.root_gone |= event.pid == self.root
         for what, pid, *_ in self.reports.new_events() if self.reports else ():
             if what == "started" and self.reports:
@@ -82,6 +86,10 @@ class TracedTree(Tree):
 
     def adjust_clock(self) -> None:
         self._toll.refund()
+        # One that blocks SIGCONT goes on without our hearing of it.
+        for pid, since in list(self._suspended.items()):
+            if time.monotonic() - since > STOP_SECONDS and procfs.stat(pid)[:1] not in (["t"], ["T"]):
+                del self._suspended[pid]
 
     def hear(self, child_signal: linux.Received) -> None:
         """If another thread ends the process before we see a fault's stop, this signal is its only trace."""
@@ -106,18 +114,19 @@ class TracedTree(Tree):
         }
 
     def _note_signal(self, event: Event) -> None:
-        if event.value == signal.SIGCONT:
-            self._suspended.discard(event.pid)
-        elif event.value == signal.SIGPIPE:
+        if event.value == signal.SIGPIPE:
             self.census.dismissed.update(writers_without_a_reader(event.pid))
-        elif event.value not in (*FAULTS, signal.SIGCHLD):
+        elif event.value not in (*FAULTS, signal.SIGCHLD, signal.SIGCONT):
             sender = linux.signal_origin(event.tid).sender
-            outside, to_end = sender not in self._tracer.ever, event.value in REQUESTS_TO_END
+            outside, to_end = (
+                sender is not None and sender not in self._tracer.ever,
+                event.value in REQUESTS_TO_END,
+            )
             if outside and event.value == signal.SIGSTOP:
-                self._suspended.add(event.pid)
+                self._suspended[event.pid] = time.monotonic()
             elif outside and to_end:
                 self.told_to_end = self._clock.now()
-            elif not outside and sender != event.pid and (to_end or self._is_fatal(event)):
+            elif not outside and sender != event.pid and (to_end or (sender and self._is_fatal(event))):
                 self.census.dismissed.add(event.pid)
 
     def _is_fatal(self, event: Event) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from repro.engine.verdict.classify import Verdict
+from repro.engine.verdict.endings import Verdict
 from repro.engine.verdict.last_words import lines_of
 from repro.engine.verdict.observation import Death, Observation
 from repro.engine.verdict.reason import reason
