@@ -58,7 +58,8 @@ def _signature(result: Result, script: str) -> str | None:
     if outcome is Outcome.SEGFAULT and _in_the_interpreter(frames):
         return f"damaged object{when} with {_loaded(evidence)}"
     if is_compiled(frames):
-        return f"{outcome}{when} in a kernel that torch.compile made{compiled_from(evidence.processes[0].threads)}"
+        function = compiled_from(evidence.processes[0].threads)
+        return f"{outcome}{when} in a kernel that torch.compile made{function}"
     return f"{outcome}{when}{where(frames, script)}"
 
 
