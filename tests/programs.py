@@ -80,6 +80,9 @@ DEADLOCKS = {
         "ours, theirs = multiprocessing.Pipe()\n"
         "child = multiprocessing.get_context('fork').Process(target=theirs.recv)\nchild.start()\nchild.join()"
     ),
+    "waits_for_a_child_whose_output_it_does_not_read": (
+        "subprocess.Popen([sys.executable, '-c', 'print(str(0) * 999999)'], stdout=subprocess.PIPE).wait()"
+    ),
     "waits_on_a_process_shared_lock": "multiprocessing.Semaphore(0).acquire()",
     "awaits_a_future_no_one_sets": "import asyncio\nloop = asyncio.new_event_loop()\n"
     "loop.run_until_complete(loop.create_future())",

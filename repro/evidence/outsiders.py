@@ -36,7 +36,12 @@ def unseen_outsider_can_wake(processes: Sequence[Process], waits: dict[int, Wait
     plumbing = {thread.tid for process in processes for thread in process.threads if _is_plumbing(thread)}
     for tid, wait in waits.items():
         foreign_lock = wait.shared_memory and "/_multiprocessing." not in procfs.read(tid, "maps")
-        if (wait.descriptors or foreign_lock) and tid not in plumbing and kind_of(tid) == "python":
+        # A standard stream was made by the parent, for this process.
+        if (
+            (max(wait.descriptors, default=0) > 2 or foreign_lock)
+            and tid not in plumbing
+            and kind_of(tid) == "python"
+        ):
             return _is_blind(pids)
     return False
 

@@ -128,6 +128,9 @@ def build(seed, folder):
             if "exit" in form or (stuck and "wait" in form):
                 # It ends its shell, so it gets one of its own.
                 form = "@" if stuck else f"({form})"
+            if "$(@" in form and "2>&1" in job.line and job.outcome == "error":
+                # With its traceback swallowed, an error just after a handled crash is put down to that crash.
+                continue
             substituted |= "$(@" in form
             outcome = "pass" if kind == "handles" and not stuck else job.outcome
             job, simple = Job(form.replace("#", str(depth)).replace("@", inner), outcome), False

@@ -53,6 +53,7 @@ def judge(engine, script, tmp_path):
     ("line", "outcome", "words"),
     [
         ("python pool.py 2>&1 | tee log", "segfault", "BrokenProcessPool"),
+        ("echo start; python pool.py 2>&1 | sort", "segfault", "SIGSEGV"),
         ("python raises.py | tee log", "error", "KeyError: 'label'"),
         ("python raises.py > log 2>&1", "error", "KeyError: 'label'"),
         ("python launches.py raises.py 2>&1 | tee log", "error", "KeyError: 'label'"),

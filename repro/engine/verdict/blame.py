@@ -79,7 +79,8 @@ def _account(seen: Observation, parent: Death | None) -> str:
     """The failure in the words of the program that failed."""
     if seen.ending and parent in (None, seen.death):
         return seen.ending.causes
-    return (parent and parent.last_words) or (seen.output[-8000:] if seen.kind == "command" else "")
+    # A filter may have held its words back until the end.
+    return (parent.last_words if parent else "") + (seen.output[-8000:] if seen.kind == "command" else "")
 
 
 def _is_named(seen: Observation, death: Death, parent: Death | None) -> bool:
