@@ -46,9 +46,7 @@ def is_job(words: Sequence[str]) -> bool:
     """Whether a Python runs a script, a module or tests, unlike a one-line query or a tool such as pip."""
     program = re.sub(r"^(-[WX] ?\S+ |-[bBdEIOPqsSuv]+ )*", "", " ".join(words[1:10]))
     tools = re.escape(os.path.dirname("".join(words[:1])) or "/bin")
-    return bool(program) and not re.match(
-        rf"-\w*c |-m ?pip\b|{tools}/(?!pytest|torchrun)[\w-]+( |$)", program
-    )
+    return bool(words) and not re.match(rf"-\w*c |-m ?pip\b|{tools}/(?!pytest|torchrun)[\w-]+( |$)", program)
 
 
 def is_subshell(pid: int) -> bool:

@@ -19,6 +19,7 @@ from repro.model.imports import find_imports
 _SETS_AN_ALARM = re.compile(
     r"\b(u?alarm|setitimer)\(|(\bsignal\.|from signal import[\s\w,(]*)(alarm|setitimer)|\balarm ([\d$]|shift)"
 )
+_CTRL_C = re.compile("KeyboardInterrupt|BaseException")
 # Libraries catch these to report a fault or to redraw. The C library keeps 32 and 33 for itself.
 _CAUGHT_BY_LIBRARIES = {
     *(signal.Signals[f"SIG{name}"] for name in "SEGV BUS FPE ILL ABRT TRAP SYS PIPE XFSZ WINCH".split()),  # noqa: SIM905
@@ -76,7 +77,7 @@ def _is_default(pid: int, handler: int) -> bool:
 
 
 def code_expects_a_signal(processes: Sequence[Process], command: str) -> bool:
-    """An alarm without a handler, and a wait for Ctrl-C, show only in the command lines and the code."""
+    """An alarm without a handler, and a wait for Ctrl-C or SIGCHLD, show only in the code."""
     for line in (command, *(procfs.read(process.pid, "cmdline") for process in processes)):
         if _SETS_AN_ALARM.search(line) or "KeyboardInterrupt" in line:
             return True
@@ -90,26 +91,25 @@ def code_expects_a_signal(processes: Sequence[Process], command: str) -> bool:
                     sources[0], {frame.line for frame in frames if frame.file == name}
                 ):
                     return True
+                if own and "SIGCHLD" in sources[0]:
+                    return True
                 if any(_SETS_AN_ALARM.search(re.sub(r"(?m)(^|\s)# .*", "", source)) for source in sources):
                     return True
     return False
 
 
 def _catches_ctrl_c(source: str, lines: set[int]) -> bool:
-    """Around any of these lines."""
-    if "KeyboardInterrupt" not in source:
-        return False
+    """Around any of these lines. If we cannot parse it, we can only look for the word."""
     tree = statements(source)
     for node in (node for statement in tree for node in ast.walk(statement)):
-        if isinstance(node, ast.Try | ast.With) and any(
-            node.lineno <= n <= (node.body[-1].end_lineno or 0) for n in lines
-        ):
-            guards = (
-                [each.type for each in node.handlers]
-                if isinstance(node, ast.Try)
-                else [each.context_expr for each in node.items]
-            )
-            if any(guard and "KeyboardInterrupt" in ast.unparse(guard) for guard in guards):
+        if isinstance(node, ast.Try | ast.With):
+            around = any(node.lineno <= line <= (node.body[-1].end_lineno or 0) for line in lines)
+            if around and any(guard is None or _CTRL_C.search(ast.unparse(guard)) for guard in _guards(node)):
                 return True
-    # Its syntax may be newer than ours.
-    return not tree
+    return not tree and bool(_CTRL_C.search(source))
+
+
+def _guards(node: ast.Try | ast.With) -> list[ast.expr | None]:
+    if isinstance(node, ast.With):
+        return [item.context_expr for item in node.items]
+    return [handler.type for handler in node.handlers if not isinstance(handler.body[-1], ast.Raise)]

@@ -172,11 +172,11 @@ def _shared_mapping(tid: int, address: int) -> tuple[str, str]:
 
 def _has_public_name(inode: str, path: str) -> bool:
     """Whether any program could still map this memory."""
-    if not path.startswith("/dev/shm/sem."):
+    if not re.fullmatch(r"/dev/shm/sem\.[^/]*", path):
         return not path.startswith(("/dev/zero", "[anon"))
     # sem_open maps a temporary name, so look for the inode. multiprocessing's names are private.
     links = [entry.name for entry in os.scandir("/dev/shm") if entry.inode() == int(inode.split()[1])]
-    return not path.endswith(" (deleted)") or any(not name.startswith("sem.mp-") for name in links)
+    return any(not name.startswith("sem.mp-") for name in links)
 
 
 def _in_interpreter_data(tid: int, address: int) -> bool:

@@ -147,7 +147,7 @@ def _check_spelling(tools: dict[str, object]) -> None:
     from difflib import get_close_matches
 
     for name, table in tools.items():
-        ours = name == "variants" or (isinstance(table, dict) and "variants" in table)
+        ours = not isinstance(table, dict) or "variants" in table or name.lower().startswith("repro")
         if name != "repro" and (ours or get_close_matches(name.lower(), ["repro"], cutoff=0.75)):
             raise ValueError(f"[tool.{name}] should be [tool.repro]")
 

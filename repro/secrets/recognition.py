@@ -10,17 +10,21 @@ Span = tuple[int, int]
 _NAME = re.compile(rf"(?i)(?<![\w.-])(?=[\w.-]{{0,80}}?(?:{'|'.join(HINTS)}))(-*)([\w.-]{{2,100}})")
 # The quotes may be escaped, inside another pair.
 _QUOTED = r"""[rbf]?(?:\\"([^"\n]*?)\\"|(?:'')?'([^'\n]*)'|(?:"")?"([^"\n]*)")"""
-_WORD = rf"""(?:((?:'[^'\n]*'|"[^"\n]*"){{2,}}(?!['"]))|{_QUOTED}|((?:[^\s'"`;&|<>()\\]|\\[^\s"])+))"""
+_PIECE = r"""(?:'[^'\n]*'|"[^"\n]*")"""
+_BARE = r"""(?:[^\s'"`;&|<>()\\]|\\[^\s"])+"""
+# A shell joins pieces that touch.
+_WORD = rf"(?:({_PIECE}(?:{_PIECE}|\w+)+(?!['\"]))|\$?{_QUOTED}|({_BARE}))"
 _CLOSED = r"""(?:\\?['"])"""
 _ASSIGNED = re.compile(rf"""(?!=\"\"\"|=''')={_WORD}|:[-=]([^}}\s]+)\}}""")
 _IN_CODE = re.compile(
     rf"""(?:{_CLOSED}?\]?(?:: \w+)? *[=:] *(?:\(\s*)?|(?<=[A-Z]){_CLOSED}, *(?:default=)?){_QUOTED}"""
 )
 _AFTER_OPTION = re.compile(
-    rf"""(?:[ \t]|\\\n)+(?!-){_WORD}|{_CLOSED},[\s#]*(?:[^()]{{0,300}}?default=)?(?!.-){_QUOTED}"""
+    rf"""(?:[ \t]|\\\n)+(?!--|-(?!\w*\d)){_WORD}"""
+    rf"""|{_CLOSED},[\s#]*(?:[^()]{{0,300}}?default=)?(?!.-){_QUOTED}"""
 )
 # As in YAML and in logs, where most words after a colon are only words.
-_AFTER_LABEL = re.compile(r"(?: ?:| =) +(?=[\w+/~-]*\d|[\w-]{12})(?![a-z_.]+\b[^-])([\w+/~=.-]{8,})")
+_AFTER_LABEL = re.compile(r"(?: ?: *| = +)(?=[\w+/~-]*\d|[\w-]{12})(?![a-z_.]+\b[^-])([\w+/~=.-]{8,})")
 _PASSED_ON = re.compile(r"=[A-Za-z_.]+[,()\[]")
 
 _LOGIN = re.compile(r"""://((?:[^/\s'"]{1,2000}|[^/\s:@'"]{1,100}:(?!\d+/|/)[^\s@:'"]{0,100})@)""")
@@ -36,6 +40,7 @@ _FORMS = {
         r"\b((?:hf_|ghp_)[A-Za-z\d]{30,}|(?:github_pat_|glpat-|sk-)[\w-]{20,})"
     ),
     ("private key",): re.compile(r"PRIVATE KEY-----\n?([A-Za-z\d+/=\s\\]{20,})"),
+    ("wandb login",): re.compile(r"wandb login +(?:--\S+ +)*(\w[\w-]{9,})"),
     ("curl ",): re.compile(r"curl .{0,500}?(?:-u|--user)[ =]['\"]?[^\s:]{1,100}:([^\s'\"]+)"),
 }
 
@@ -59,8 +64,8 @@ def _named(text: str) -> Iterator[Span]:
 def _in_addresses(text: str) -> Iterator[Span]:
     yield from (login.span(1) for login in _LOGIN.finditer(text) if not re.match(r"[{$][\w{]", login[1]))
     for parameter in SECRET_PARAMETER.finditer(text):
-        _, scheme, rest = text[max(parameter.start() - 4000, 0) : parameter.start()].rpartition("://")
-        if scheme and not re.search(r"""[\s'"]""", rest):
+        _, slash, rest = text[max(parameter.start() - 4000, 0) : parameter.start()].rpartition("/")
+        if slash and not re.search(r"""[\s'"]""", rest):
             yield parameter.span(1)
 
 
@@ -72,7 +77,7 @@ def is_login(text: str, span: Span) -> bool:
 def spans(text: str) -> list[Span]:
     """They may overlap."""
     lower = text.lower()
-    found = list(_in_addresses(text)) if "://" in text else []
+    found = list(_in_addresses(text)) if "://" in text or "?" in text else []
     if any(map(lower.__contains__, HINTS)):
         found += _named(text)
     for hints, form in _FORMS.items():

@@ -1,5 +1,6 @@
 """Takes secrets out of text and records. A value that was seen once as a secret goes wherever it stands."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,7 +40,11 @@ def values_in(variables: Mapping[str, str | None], words: Sequence[str] = ()) ->
 
 
 def _follows_option(before: str, word: str) -> bool:
-    return before[:1] == "-" != word[:1] and "=" not in before and is_secret(before, word, "option")
+    return (
+        bool(re.fullmatch(r"-[^=]*", before))
+        and not re.match(r"--|-(?!\w*\d)", word)
+        and is_secret(before, word, "option")
+    )
 
 
 def learn(variables: Mapping[str, str | None] = {}, words: Sequence[str] = (), source: str = "") -> None:
@@ -52,6 +57,7 @@ def remember(values: set[str]) -> None:
     for value in values - _known:
         if not (is_harmless(value) or ("/" in value and os.path.exists(value))):
             spellings = {value, unquote(value), quote(value, safe="", errors="replace"), repr(value)[1:-1]}
+            spellings |= {json.dumps(value)[1:-1], repr(os.fsencode(value))[2:-1]}
             spellings |= {line for line in value.splitlines() if len(line) >= UNMISTAKABLE}
             _known.update(each for each in spellings if len(each) >= SHORTEST)
 

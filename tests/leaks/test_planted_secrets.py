@@ -118,6 +118,15 @@ def test_pytest(job, home):
     )
 
 
+def test_a_variable_that_the_script_reads_from_a_file(cli, home):
+    (home / "token").write_text(f"{MARK}-file")
+    source = (
+        f"import os\nos.environ['A_TOKEN'] = open('{home}/token').read()\nraise OSError(os.getenv('A_TOKEN'))"
+    )
+    (home / "late.py").write_text(source)
+    assert cli("nightly", home / "late.py").returncode == 1
+
+
 def test_a_secret_that_the_cut_in_a_flood_would_halve(cli, home):
     source = (
         f"import os\nsecret = os.environ['HF_TOKEN']\n"

@@ -64,15 +64,21 @@ KEEPS = [
     "@ | tee log; exit ${PIPESTATUS:-$?}",
 ]
 # A shell goes on after these. That hides a failure, and does not deal with it.
-GOES_ON = ["@; echo done", "@ 2>&1 | tee log; echo done", "@ & wait", "for step in 1; do @; echo done; done"]
+GOES_ON = [
+    "@; echo done",
+    '@; echo "status $?"',
+    "@ 2>&1 | tee log; echo done",
+    "@ & wait",
+    "for step in 1; do @; echo done; done",
+]
 HANDLES = [
     "@ || true",
     "@ | tee log || true",
     "v=$(@) || v=default",
     "if @; then echo yes; else echo no; fi",
-    "@ && echo yes; echo done",
+    "@ && fine=yes; echo done",
     "@; true",
-    '@; echo "status $?"',
+    "@; [ $? = 0 ] || echo failed",
     "try_#() { @; }; try_# || true",
 ]
 WRAPPERS = ["env A=1", "nice", "timeout 100", "nohup"]

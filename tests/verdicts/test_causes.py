@@ -51,11 +51,18 @@ def native(tmp_path_factory):
         ("libc.exit(0)", "exited with status 0"),
     ],
 )
-def test_a_pool_that_hangs_says_how_its_worker_ended(engine, script, ending, words):
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_pool_that_hangs_says_how_its_worker_ended(engine, script, ending, words, method):
+    pool = f"multiprocessing.get_context('{method}').Pool(1)"
     result = run(
-        engine, script, f"def work():\n    {ending}\nmultiprocessing.get_context('fork').Pool(1).apply(work)"
+        engine,
+        script,
+        f"def work():\n    {ending}\nif __name__ == '__main__':\n    {pool}.apply(work)",
+        stall=3,
     )
-    assert (result.outcome, result.proven, words in result.reason) == ("hang", True, True)
+    assert (result.outcome, words in result.reason) == ("hang", True), result.reason
+    # A fork server listens on a socket, through which anybody could wake it.
+    assert result.proven == (method != "forkserver")
 
 
 def test_a_child_that_had_nothing_to_do_with_a_hang_is_not_named(engine, script):

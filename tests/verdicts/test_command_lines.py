@@ -70,6 +70,11 @@ def judge(engine, script, tmp_path):
         ("if python crash.py; then :; fi; python raises.py", "error", "KeyError"),
         ("python crash.py | tee log && echo ok; echo done", "segfault", ""),
         ("python crash.py | tee log || echo failed", "segfault", ""),
+        ('python crash.py; echo "status $?"', "segfault", ""),
+        ("python raises.py > log 2>&1; s=$?; echo $s", "error", "KeyError"),
+        ("python crash.py && python ok.py; echo done", "segfault", ""),
+        ("python < raises.py; echo done", "error", "KeyError"),
+        ("python crash.py && gpu=1; echo done", "pass", ""),
         ("die() { exit 1; }; python crash.py || die", "segfault", ""),
         ("a=ok.py b=crash.py; python $a || true; python $b | tee log", "segfault", ""),
         ("sleep 9 & python killed.py | tee log; kill $!", "killed", ""),
@@ -105,6 +110,11 @@ def judge(engine, script, tmp_path):
 def test_a_line_is_judged_as_a_careful_shell_would(judge, line, outcome, words):
     result = judge(line)
     assert (result.outcome, words in result.reason) == (outcome, True), result.reason
+
+
+def test_a_guard_that_fails_leaves_a_warning(judge):
+    result = judge("python raises.py && python ok.py; echo done")
+    assert (result.outcome, "exited with status 1" in result.warnings[0]) == ("pass", True)
 
 
 def test_a_crash_that_the_line_deals_with_leaves_a_warning_also_at_night(cli, script):

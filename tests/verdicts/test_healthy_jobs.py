@@ -49,6 +49,7 @@ def later(number):
         ("SIGIO", None),
         ("SIGTERM", None),
         ("SIGWINCH", None),
+        ("SIGCHLD", None),
         ("SIGINT", "3.7"),
         ("SIGINT", "3.13"),
     ],
@@ -67,16 +68,17 @@ def test_so_can_one_that_asyncio_handles(while_it_runs):
     while_it_runs(f"{source}{READY}loop.run_forever()", later(signal.SIGHUP))
 
 
-def test_so_can_a_ctrl_c_that_the_script_catches(while_it_runs):
+@pytest.mark.parametrize("caught", ["KeyboardInterrupt", ""])
+def test_so_can_a_ctrl_c_that_the_script_catches(while_it_runs, caught):
     source = "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    source += f"{READY}try:\n    threading.Event().wait()\nexcept KeyboardInterrupt:\n    pass"
+    source += f"{READY}try:\n    threading.Event().wait()\nexcept {caught}:\n    pass"
     while_it_runs(source, later(signal.SIGINT))
 
 
 @pytest.mark.parametrize("version", ["3.7", "3.13"])
 def test_the_handlers_that_every_python_has_do_not_stop_a_proof(engine, script, version):
     source = "import faulthandler\nfaulthandler.enable()\nsignal.signal(2, signal.default_int_handler)\n"
-    source += "signal.signal(signal.SIGCHLD, print)\nthreading.Event().wait()"
+    source += "signal.signal(17, print)\nthreading.Event().wait()"
     assert run(engine, script, source, find_python(version)).proven
 
 

@@ -26,6 +26,7 @@ REFUSED = [
     HEADER.replace("# [[", "# ///\n# [["),
     HEADER.replace("# [[tool.repro.", "# ///\n# [["),
     HEADER + HEADER,
+    "# /// script\n# [tool.repro-harness]\n# timeout = 1\n# ///\n",
     HEADER.replace("# [tool.repro]", "# timeout = 3\n# [tool.repro]"),
 ]
 
@@ -88,6 +89,10 @@ def test_pytest_passes_over_none_of_them(tmp_path):
             {"torch": "2.1.0", "numpy": "1.26.4", "pyarrow": "17.0.0", "six": "1.16.0"}
             | {"typing-extensions": "4.8.0", "idna": "3.4"},
         ),
+        (
+            "torch: 2.1.0, numpy: 1.26.4\nJan 02 03:04:05 six 1.16.0\nloss 0.5\nloss 0.4",
+            {"torch": "2.1.0", "numpy": "1.26.4", "six": "1.16.0"},
+        ),
     ],
 )
 def test_a_report_gives_its_versions_and_nothing_else(text, versions):
@@ -98,6 +103,8 @@ def test_a_report_gives_its_versions_and_nothing_else(text, versions):
     ("text", "words"),
     [
         ("idna==3.4\nsix==1.15.0\n\nworks with:\nsix==1.16.0", "both six 1.15.0 and 1.16.0"),
+        ("idna 3.4\nworks with\nidna 3.6", "both idna 3.4 and 3.6"),
+        ("torch==2.1.0\ntorch==2.1.0rc1", "both torch"),
         ("PyTorch version: 2.1.2\nworks with\ntorch==2.0.1", "both torch 2.1.2 and 2.0.1"),
         ("numpy==1.26.4\nI run this on torch 1.11.0 with no GPU", "cannot tell the version of torch"),
     ],

@@ -22,6 +22,11 @@ from repro.model import Evidence, Frame, Outcome, Process, Result, Thread
         ("{} Client Error: for url", "404", "403"),
         ("failed with cudaError {}", "700", "719"),
         ("exitcode  : {} (pid: 7)", "-9", "-11"),
+        ("clBuildProgram failed ({})", "-11", "-6"),
+        ("failed with error code {} and gave up", "12", "13"),
+        ("failed with status {}", "1879048193", "1879048195"),
+        ("cuInit returned {}", "100", "3"),
+        ("zeInit: {}", "0x78000001", "0x7ffffffe"),
         ("HTTP {} from the hub", "401", "503"),
     ],
 )
@@ -34,6 +39,10 @@ def test_a_status_code_tells_two_errors_apart(form, first, second):
     [
         ("<Tensor object at {}> is freed", "0x1a2b3c0", "0x7f12a4b3c010"),
         ("Error: {} tokens is too long", "512", "600"),
+        ("max abs error: {}", "3", "512"),
+        ("expected 3 rows, query returned {}", "4", "5"),
+        ("bad checksum {}", "0x1c3f4a07", "0x9e107d9d"),
+        ("digest {}", "B78180FD12AB34CD", "0CC175B9C0F1B6A8"),
         ("the loader returned {} items", "3", "512"),
         ("error {} is above the tolerance", "0.13", "2.5"),
         ("no kernel named triton_{}", "9f86d081884c", "2c26b46b68ff"),

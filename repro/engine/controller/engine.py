@@ -23,12 +23,12 @@ from repro.machine.interpreters import probe
 from repro.model import Case, Cause, Environment, Outcome, Result, Workload
 from repro.model.imports import own_code
 from repro.observer import OutputListener
-from repro.secrets import remember, scrubbed
+from repro.secrets import remember, scrubbed, values_in
 
 
 def _without_secrets(seen: Observation) -> Observation:
     """Before its words are cut or reworded, after which a secret could not be recognised."""
-    remember(seen.secrets)
+    remember(seen.secrets | values_in(seen.variables))
     for name in ("output", "stdout_tail", "stderr_tail", "ending"):
         setattr(seen, name, scrubbed(getattr(seen, name)))
     for death in filter(None, (seen.death, *seen.child_deaths)):

@@ -14,12 +14,13 @@ from repro.evidence.programs import Ancestor
 from repro.machine import linux, procfs
 
 MOST_DEATHS = 2000
+_SPAWNED = "--multiprocessing-fork"
 
 
 class Census:
     def __init__(self, root: int, clock: Clock, last_words: Callable[[int, bool], str]) -> None:
         self.deaths: list[Death] = []
-        """In order. Of the children that ended well, only a Python's forks are here."""
+        """In order. Of the children that ended well, only a Python's workers are here."""
         self.dying: dict[int, Death] = {}
         """Those that are not gone yet, and the root's. A later process may get the number of one that is."""
         self.dismissed: set[int] = set()
@@ -72,8 +73,8 @@ class Census:
     def note_death(self, pid: int, status: int, *, early: bool = False) -> None:
         code, kind = os.waitstatus_to_exitcode(status), programs.kind_of(pid)
         kind = "python" if pid in self._running else kind
-        forked = kind == "python" and pid not in self.first_words
-        if pid in self.dying or not (code or early or forked or pid == self._root):
+        worker = kind == "python" and (pid not in self.first_words or _SPAWNED in self.first_words[pid])
+        if pid in self.dying or not (code or early or worker or pid == self._root):
             return
         death = self.dying[pid] = Death(
             pid=pid,

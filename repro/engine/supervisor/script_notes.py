@@ -25,6 +25,8 @@ def apply_notes(seen: Observation, notes: Notes) -> None:
                 )
             case "raised", name, message, frames, causes if seen.ending is None:
                 seen.ending = Ending(code=1, raised=_raised(name, message, frames), causes=causes)
+            case "variables", variables:
+                seen.variables = variables
             case ("finalizing",):
                 seen.finalized = True
 

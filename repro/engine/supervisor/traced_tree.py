@@ -209,7 +209,7 @@ class TracedTree(Tree):
             for thread in threads:
                 thread.faulted = thread.tid == event.tid
                 if thread.faulted and moved:
-                    wild = fault.address == fault.registers[linux.PC]
+                    wild = fault.number == signal.SIGSEGV and fault.address == fault.registers[linux.PC]
                     thread.frames.insert(0, Frame("native", NO_CODE if wild else ""))
             self._keep(death, threads, fault.address)
             if fault.number == signal.SIGBUS and fault.address:

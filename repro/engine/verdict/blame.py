@@ -57,9 +57,9 @@ def worker_lost(seen: Observation, loose: list[Unhandled], own: Outcome) -> Deat
         frame.file for process in seen.processes for thread in process.threads for frame in thread.frames
     )
     if _ABOUT_A_CHILD.search(_account(seen, None)) or any(
-        file.endswith("/multiprocessing/pool.py") for file in files
+        file.endswith(("/multiprocessing/pool.py", "/multiprocessing/queues.py")) for file in files
     ):
-        # A pool loses the task of a worker that leaves, whatever its status.
+        # A worker that leaves takes its task with it, whatever its status.
         lost = lost or [death for death in seen.child_deaths if not (death.failed or death.dismissed)][-1:]
     burst = last_burst(lost)
     if own is Outcome.HANG:

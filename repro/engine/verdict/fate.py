@@ -21,7 +21,7 @@ class Fate(IntEnum):
     QUERIED = 2
     """Only its output was wanted."""
     EXAMINED = 3
-    """It is a condition, or `$?` is read."""
+    """It is a condition, or `$?` is tested."""
     EXCUSED = 4
     """By `||`, or by a `true` after it."""
 
@@ -40,6 +40,7 @@ _SEQUENCES = {"program", "subshell", "compound_statement", "do_group", "case_ite
 _CONDITIONAL = {"if_statement", "elif_clause", "while_statement"}
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _NO_STATEMENTS = {"comment", "else_clause", "elif_clause"}
+_ENDS_A_TEST = re.compile(r"\{? *((export |local )?\w+=\S*( *;|$)|break|continue|return|exit)")
 _NOTHING = ("true", ":")
 _parsed = lru_cache(maxsize=32)(ShellText)
 
@@ -79,7 +80,9 @@ def _place(node: Node, text: ShellText, started: Sequence[str], calls: int = 0) 
             else:
                 fate = max(fate, untested if unseen and text_of(after) not in _NOTHING else Fate.EXCUSED)
         elif link == "&&" and _goes_on(parent):
-            fate = max(fate, untested if unseen else Fate.EXAMINED)
+            # Before another step it may be a guard, which can fail but should not crash.
+            test = _ENDS_A_TEST.match(text_of(after))
+            fate = max(fate, untested if unseen else Fate.EXAMINED if test else Fate.QUERIED)
         elif parent.type == "negated_command" or (parent.type in _CONDITIONAL and _is_condition(node)):
             fate = max(fate, Fate.EXAMINED)
         elif parent.type in _SUBSTITUTIONS:
@@ -99,11 +102,12 @@ def _place(node: Node, text: ShellText, started: Sequence[str], calls: int = 0) 
             fate, background = max(fate, Fate.PASSED_OVER, waited), True
         elif after and parent.type in _SEQUENCES | _CONDITIONAL:
             following = text_of(after)
-            if leaves := _passes_it_on(following, text):
+            uses = _uses_of_status(following, text)
+            if leaves := next((use for use in uses if use in ("exit", "return") and "" not in uses), ""):
                 parent = _left_by(leaves, parent)
             elif following in _NOTHING:
                 fate = Fate.EXCUSED
-            elif ("$?" in following and not unseen) or "PIPESTATUS" in following:
+            elif "" in uses and (not unseen or "PIPESTATUS" in following):
                 fate = max(fate, Fate.EXAMINED)
             elif not (logged and text.sets(r" -\w*e|errexit")):
                 fate = max(fate, Fate.QUERIED if queried else Fate.PASSED_OVER)
@@ -122,15 +126,16 @@ def _way_out(handler: Node, text: ShellText, depth: int = 0) -> str:
     return ""
 
 
-def _passes_it_on(following: str, text: ShellText) -> str:
-    """`exit` or `return`, if that is all that becomes of the status, now or later."""
-    if kept := re.fullmatch(r"(?:local )?(\w+)=\"?\$\?\"?", following):
-        uses = re.findall(
-            rf"(\b(?:exit|return|echo)\b[^;&|\n]*)?\$\{{?{kept[1]}\b|\(\(.*\b{kept[1]}\b", text.source
-        )
-        return next((use.split()[0] for use in uses if not use.startswith("echo")), "") if all(uses) else ""
-    found = re.fullmatch(r"(exit|return)( \"?\$(\?|\{?PIPESTATUS).*)?", following)
-    return found[1] if found else ""
+def _uses_of_status(following: str, text: ShellText) -> list[str]:
+    """`exit`, `return`, `echo` or `printf` for each such use, now or later; an empty word for any other."""
+    status, where = r"(?:\?|PIPESTATUS)", following
+    if following in ("exit", "return"):
+        return [following]
+    if kept := re.fullmatch(rf"(?:local )?(\w+)=\"?\$\{{?{status}\S*", following):
+        status, where = rf"{kept[1]}\b", text.source
+    value = rf"\$\{{?{status}"
+    passed_on = rf"\b(exit|return|echo|printf)\b[^;&|\n]*{value}"
+    return re.findall(rf"{passed_on}|{value}|\(\([^\n]*\b{status}", where)
 
 
 def _left_by(command: str, node: Node) -> Node:

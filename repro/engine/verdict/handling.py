@@ -101,6 +101,9 @@ class _Family:
                 return None
             elif above.kind == "python" and _shows(child):
                 judge = judge or above.pid
+            elif above.kind == "python" and judge and failed:
+                # Such as a fork server's worker, which this one waits for.
+                pass
             elif above.kind == "python" and (gravity < JOB + filtered or self._runs_tests(above)):
                 # Libraries query the machine through pipelines, and tests make things fail on purpose.
                 return None

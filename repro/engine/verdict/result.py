@@ -1,6 +1,7 @@
 """Turns an observation and its verdict into a result: whom to blame, where and when."""
 
 import re
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from repro.engine.verdict.symptoms import symptoms
 from repro.evidence.backtrace import FINALIZE
 from repro.evidence.frames import IMPORT_MACHINERY, group_alike
 from repro.evidence.libraries import clashes
+from repro.evidence.programs import is_job
 from repro.evidence.symbols import is_system
 from repro.model import CRASH_BY_SIGNAL, Case, Cause, Evidence, Frame, Outcome, Phase, Process, Result, Thread
 
@@ -152,6 +154,14 @@ def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
     fatal = {*CRASH_BY_SIGNAL, *["SIGKILL"] * (seen.out_of_memory or seen.kind == "command")}
     crashes = [d for d in seen.child_deaths if d.signal in fatal and d is not verdict.culprit]
     warnings += [f"{death.label} (pid {death.pid}) died of {death.signal}" for death in crashes[:3]]
+    if verdict.outcome is Outcome.PASS:
+        jobs = (
+            d
+            for d in seen.child_deaths
+            if d.kind == "python" and d.status and not d.dismissed and is_job(d.words)
+        )
+        started = (d for d in jobs if d.lineage and all(each.kind != "python" for each in d.lineage))
+        warnings += [f"{d.label} (pid {d.pid}) exited with status {d.status}" for d in islice(started, 3)]
     if verdict.outcome is Outcome.PASS and seen.kind == "command" and not seen.traced:
         warnings.append(
             "ptrace was not available, so behind a pipe only a Python's crash or exception would be seen"

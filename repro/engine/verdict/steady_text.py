@@ -6,22 +6,25 @@ import re
 from repro.secrets import scrubbed
 
 LONGEST = 120
-_BEFORE_A_CODE = (
-    r"(?i:\b(?:\w*(?:code|status|errno)|err|error|rc|signal|xid|http|failed with|result|return(?:ed|s)))"
+_LINK = r"[\s:=#(]{1,5}"
+_HEX = r"0x0*[\da-fA-F]{1,8}"
+# "error" and "returned" also come before sizes and counts, which are neither negative nor hexadecimal.
+_CODES = (
+    rf"(?:(?i:\b(?:\w*(?:code|status|errno)|rc|ret|signal|xid|http))|\b[a-z]+(?:Error|Result))\b{_LINK}(?:{_HEX}|-?\d{{1,10}})",
+    rf"(?i:\b(?:err|error|result|returned|returns|failed|failed with))\b{_LINK}(?:{_HEX}|-\d{{1,10}})",
+    r"(?:(?<!abs )(?<!max )(?<!ute )(?<!ive )\b[Ee]rror #?|\bfailed (?:with |\())\d{1,10}",
+    r"\b(?:[a-z]+[A-Z_]\w+|\w+\(\)) (?:returned|returns|failed):? \d{1,10}(?! [a-z])",
+    r"\b[45]\d\d (?:Client|Server) Error",
+    r"(?<!at )\b0x(?:[\da-fA-F]{2}000|7fff[ef])[\da-fA-F]{3}",
 )
-# A count is followed by what it counts.
-_CODE = (
-    rf"(?:{_BEFORE_A_CODE}\b[\s:=#(]{{1,5}}|[a-z]Error )(?:0x[\da-fA-F]{{1,8}}|-?\d{{1,5}})"
-    r"(?!\w|\.\d| (?!(?:at|in|from|on|for|when|while|during)\b)[a-z])|\b[45]\d\d (?:Client|Server) Error"
-)
-# A status has 32 bits, and an address more, unless the words say that it is one.
-_SHORT_HEX = r"(?<!at )(?<!ess )(?<!ptr )(?<!ter )(?<!set )\b0x[\da-fA-F]{1,8}\b"
-_STATUS = re.compile(rf"({_CODE}|{_SHORT_HEX})")
+_STATUS = re.compile(rf"((?:{'|'.join(_CODES)})(?!\w|\.\d))")
 _PATH = re.compile(r"(?<![\w.])(/[^\s'\":,)]+)+")
 _VARYING = [
     (re.compile(r"\b[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\b"), "HASH"),
     (
-        re.compile(r"(?<![^\W_])(?=[a-z]*\d)(?=\d*[a-z])([\da-f]{7,}|[a-z\d]{24,})(?![^\W_])|\btmp\w{8}\b"),
+        re.compile(
+            r"(?<![^\W_])(?i:(?=[a-z]*\d)(?=\d*[a-z]))([\da-f]{7,}|[\dA-F]{12,}|[a-z\d]{24,})(?![^\W_])|\btmp\w{8}\b"
+        ),
         "HASH",
     ),
     (re.compile(r"0x[0-9a-fA-F]+|(?<![A-Za-z_\d])\d+(\.\d+)*(e[+-]?\d+)?"), "N"),

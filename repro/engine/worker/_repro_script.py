@@ -50,7 +50,16 @@ def run(notes: Notes) -> None:
 
 
 def note_exception(notes: Notes, error: BaseException) -> None:
+    # The error may quote a secret from a variable that the script set, which the supervisor cannot see.
+    notes.write("variables", _variables())
     notes.write("raised", type(error).__name__, _text(error), _frames(error), _causes(error))
+
+
+def _variables() -> dict[str, str]:
+    try:
+        return {str(name): str(value)[:LONGEST_MESSAGE] for name, value in list(os.environ.items())[:300]}
+    except Exception:
+        return {}
 
 
 def _text(error: BaseException) -> str:

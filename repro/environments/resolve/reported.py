@@ -23,16 +23,16 @@ _PINNED = re.compile(rf"{_NAME}(?:\[[\w, -]*\])? ?(={{1,3}}) ?['\"]?(\d[\w.+!]*)
 _PIN_AMONG_WORDS = re.compile(rf"(?<![\w.-]){_NAME}==(\d+\.[\w.+!]*\w)(?![\w.]*\*)")
 _INSTALLED = re.compile(r" ([A-Za-z][\w.-]{0,99}?)-(\d+\.[\w.+!]+)(?= |$)")
 _SHOWN = re.compile(rf"(?m)^Name: {_NAME}\s+Version: (\S+)")
-# As in a log: `loss 0.52`.
-_MAYBE_A_FIGURE = re.compile(r"(?!torch|python)\w+ \d+\.\d+")
 _NO_PACKAGES = re.compile(
     r"(?i)os|ubuntu|debian|centos|rhel|fedora|windows|macos|linux|kernel|g?libc|gcc|clang|cuda|cudnn|rocm|driver"
-    r"|version|runtime"
+    r"|version|runtime|\w*loss|acc|accuracy|lr|epoch|step|time"
 )
 _KNOWN = {*WELL_KNOWN_IMPORTS.values(), PYTHON}
 # What a CI system or a container build puts in front of each line.
 _STAMP = re.compile(
-    r"(?:[^\t]*\t){0,2}?\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,:+Z-]*\]? ?|#\d+ \d+\.\d+ "
+    r"(?:[^\t]*\t){0,2}?\[?(?:[A-Z][a-z]{2},? |[\d/-]+[T "
+    r"] ?){0,4}\d\d:\d\d:\d\d[\d.,:+Z-]*(?: GMT| UTC)?\]? ?"
+    r"|#\d+ \d+\.\d+ "
 )
 _MENTION = re.compile(
     r"(?i)(?<![\w-])(?:py)?(torch|ipex|intel.extension.for.pytorch)(?![\w-])\D{0,40}\d+\.\d+"
@@ -86,15 +86,14 @@ def parse_reported(text: str) -> Reported:
                 _add(into, direct[-1], wheel[1])
         elif entry := _entry(line, commented="#" in markup[0], listed=bool(markup[0].strip())):
             name, version, local = entry
-            _add(
-                into, name, version, shadowed=into is lists["conda"] or bool(_MAYBE_A_FIGURE.fullmatch(line))
-            )
+            _add(into, name, version, shadowed=into is lists["conda"])
             direct += [package_name(name)] * local
         elif "#" not in markup[0]:
             unread.append(line)
         if "#" not in markup[0]:
             words = _INSTALLED if line.startswith("Successfully installed") else _PIN_AMONG_WORDS
-            for name, version in words.findall(line.partition(" #")[0].partition(";")[0]):
+            labelled = (each for each in _LABELLED.findall(line) if package_name(each[0]) in _KNOWN)
+            for name, version in (*words.findall(line.partition(" #")[0].partition(";")[0]), *labelled):
                 _add(into, name, version)
     versions = lists["conda"] | lists["pip"] | stated
     for line, mention in ((text, mention) for text in unread for mention in _MENTION.finditer(text)):
@@ -130,7 +129,7 @@ def _add(versions: dict[str, str], typed: str, text: str, *, shadowed: bool = Fa
     if version is None or _NO_PACKAGES.fullmatch(name):
         return
     shorter, longer = sorted((versions.get(name, version), version), key=len)
-    if not (shadowed or re.match(rf"{re.escape(shorter)}(?!\d)", longer)):
+    if not (shadowed or re.match(rf"{re.escape(shorter)}([+.]|$)", longer)):
         raise ReproError(f"the report has both {name} {versions[name]} and {version}; keep one environment")
     versions[name] = version if shadowed else longer
 
