@@ -33,9 +33,8 @@ class SupervisedTests:
         self._relay = Relay(config)
         config.pluginmanager.register(self._relay, "repro-relay")
         scratch = ExitStack()
-        self._sink = scratch.enter_context(
-            (scratch.enter_context(scratch_folder()) / "reports").open("wb", 0)
-        )
+        folder = scratch.enter_context(scratch_folder())
+        self._sink = scratch.enter_context((folder / "reports").open("wb", 0))
         config.add_cleanup(scratch.close)
         self._captured = ("", "")
 

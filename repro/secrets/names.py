@@ -6,21 +6,7 @@ from typing import Literal
 
 MARK = "REMOVED"
 Role = Literal["variable", "option", "code"]
-HINTS = (
-    "token",
-    "secret",
-    "pass",
-    "credential",
-    "key",
-    "auth",
-    "cookie",
-    "licen",
-    "_pat",
-    "-pat",
-    "pw",
-    "jwt",
-    "webhook",
-)
+HINTS = "token secret pass credential key auth cookie licen _pat -pat pw jwt webhook".split()  # noqa: SIM905
 """Every such name has one of these."""
 
 # What a value must look like, the less sure its name is.
@@ -34,8 +20,8 @@ _HARMLESS = re.compile(
 
 _GUARDS = r"(api|access|secret|private|licen[sc]e|auth|client|encryption|signing|master|account|ssh|wandb|hf)"
 _SURE = re.compile(
-    rf"secrets?\b|passw(or)?ds?\b|passphrase|sshpass|credentials?\b|cookie|authorization|{_GUARDS} "
-    rf"?(keys?|tokens?)\b"
+    rf"secrets?\b|passw(or)?ds?\b|passphrase|sshpass|credentials?\b|cookie|authorization"
+    rf"|{_GUARDS} ?(keys?|tokens?)\b"
 )
 _ABOUT_ONE = re.compile(
     r"\b(file|path|dir|sock|type|name|len|length|size|count|limit|budget|mode|method|env|index|dim|pattern|error"
@@ -43,8 +29,8 @@ _ABOUT_ONE = re.compile(
 )
 _OF_A_MODEL = re.compile(
     r"\b(eos|bos|pad|unk|sep|cls|mask|max|min|per|special|stop|start|end|image|next) token"
-    r"|\b(sort|cache|label|metric|text|input|output|partition|primary|public|model|data "
-    r"?set) key$|(for|back)ward pass$"
+    r"|\b(sort|cache|label|metric|text|input|output|partition|primary|public|model|data ?set) key$"
+    r"|(for|back)ward pass$"
 )
 _SWITCH = re.compile(r"(use|no|ask|with|skip) ")
 

@@ -118,7 +118,10 @@ def test_pytest(job, home):
     )
 
 
-def test_a_variable_that_the_script_reads_from_a_file(cli, home):
+def test_a_variable_that_the_script_reads_from_a_file(cli, home, monkeypatch):
+    # Kubernetes sets several for each service of a cluster.
+    for number in range(1000):
+        monkeypatch.setenv(f"SERVICE_{number}_PORT", "80")
     (home / "token").write_text(f"{MARK}-file")
     source = (
         f"import os\nos.environ['A_TOKEN'] = open('{home}/token').read()\nraise OSError(os.getenv('A_TOKEN'))"

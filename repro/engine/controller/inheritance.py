@@ -41,10 +41,8 @@ def is_fed() -> bool:
 def _has_a_sibling_writer() -> bool:
     import psutil
 
-    above, end = (
-        {each.pid for each in psutil.Process().parents()},
-        f"{procfs.link(os.getpid(), 'fd/0')} write",
-    )
+    above = {each.pid for each in psutil.Process().parents()}
+    end = f"{procfs.link(os.getpid(), 'fd/0')} write"
     return any(end in procfs.ends(pid, 1) for pid in set(procfs.all_pids()) - above)
 
 

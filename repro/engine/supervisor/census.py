@@ -100,11 +100,8 @@ class Census:
             self.deaths = grave[: MOST_DEATHS // 4] + newer
 
     def forget(self, pid: int) -> None:
-        for known in (
-            self.first_words,
-            self._running,
-            self._lineages,
-            {} if pid == self._root else self.dying,
-        ):
+        for known in (self.first_words, self._running, self._lineages):
             known.pop(pid, None)
+        if pid != self._root:
+            self.dying.pop(pid, None)
         self.dismissed.discard(pid)

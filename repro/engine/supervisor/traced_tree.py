@@ -118,10 +118,8 @@ class TracedTree(Tree):
             self.census.dismissed.update(writers_without_a_reader(event.pid))
         elif event.value not in (*FAULTS, signal.SIGCHLD, signal.SIGCONT):
             sender = linux.signal_origin(event.tid).sender
-            outside, to_end = (
-                sender is not None and sender not in self._tracer.ever,
-                event.value in REQUESTS_TO_END,
-            )
+            outside = sender is not None and sender not in self._tracer.ever
+            to_end = event.value in REQUESTS_TO_END
             if outside and event.value == signal.SIGSTOP:
                 self._suspended[event.pid] = time.monotonic()
             elif outside and to_end:

@@ -89,7 +89,7 @@ class Observation(Struct, kw_only=True):
     pythons: list[PythonUsed] = []
     """The interpreters that it started, those that did its work first."""
     variables: dict[str, str] = {}
-    """The script's, when it raised."""
+    """Those that the script had set, when it raised."""
     secrets: set[str] = set()
     """From the variables and arguments of the programs that it started."""
     processes: list[Process] = []

@@ -40,10 +40,8 @@ def _literal(word: Node | None) -> str:
 
 class ShellText:
     def __init__(self, source: str) -> None:
-        parser, text = (
-            Parser(Language(tree_sitter_bash.language())),
-            bytearray(source.encode(errors="replace")),
-        )
+        parser = Parser(Language(tree_sitter_bash.language()))
+        text = bytearray(source.encode(errors="replace"))
         # The grammar lets a redirection bind more loosely than `&&` and `|`, so they are blanked out.
         for node in walk(parser.parse(bytes(text)).root_node):
             plain = node.type == "file_redirect" and "(" not in text_of(node)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 OWN_DEPTH = 4
 LONGEST_MESSAGE = 20_000
+_INHERITED = dict(os.environ)
 
 
 def become(script: str, args: list[str]) -> None:
@@ -57,7 +58,9 @@ def note_exception(notes: Notes, error: BaseException) -> None:
 
 def _variables() -> dict[str, str]:
     try:
-        return {str(name): str(value)[:LONGEST_MESSAGE] for name, value in list(os.environ.items())[:300]}
+        changed = [(name, value) for name, value in os.environ.items() if _INHERITED.get(name) != value]
+        # This much always fits into the notes.
+        return {str(name): str(value)[:4000] for name, value in changed[-400:]}
     except Exception:
         return {}
 

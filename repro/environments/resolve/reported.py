@@ -30,8 +30,8 @@ _NO_PACKAGES = re.compile(
 _KNOWN = {*WELL_KNOWN_IMPORTS.values(), PYTHON}
 # What a CI system or a container build puts in front of each line.
 _STAMP = re.compile(
-    r"(?:[^\t]*\t){0,2}?\[?(?:[A-Z][a-z]{2},? |[\d/-]+[T "
-    r"] ?){0,4}\d\d:\d\d:\d\d[\d.,:+Z-]*(?: GMT| UTC)?\]? ?"
+    r"(?:[^\t]*\t){0,2}?\[?(?:[A-Z][a-z]{2},? |[\d/-]+[T ] ?){0,4}"
+    r"\d\d:\d\d:\d\d[\d.,:+Z-]*(?: GMT| UTC)?\]? ?"
     r"|#\d+ \d+\.\d+ "
 )
 _MENTION = re.compile(

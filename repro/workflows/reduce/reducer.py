@@ -138,10 +138,8 @@ class Reducer:
         if time.monotonic() >= best.deadline:
             return False
         best.step(step)
-        public, first = (
-            "\n".join([self.original.source, *scrubbed(self.case.workload).args]),
-            self.sample.failures[0],
-        )
+        public = "\n".join([self.original.source, *scrubbed(self.case.workload).args])
+        first = self.sample.failures[0]
         start = [self.original, *best.versions][-1]
         return Search(
             self.pool, self.sandboxes, check, first, hints, public, best.deadline, on_tried, start
