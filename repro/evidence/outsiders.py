@@ -57,9 +57,7 @@ def _is_blind(pids: Collection[int]) -> bool:
     if any(peer and f"socket:[{peer}]" not in own for peer in peers):
         return True
     # Those above us have started the job, and the kernel's threads open nothing.
-    above, pid = {0}, os.getpid()
-    while pid not in above:
-        above, pid = above | {pid}, procfs.parent_of(pid)
+    above = procfs.ancestry(os.getpid())
     for pid in (visible := procfs.all_pids()):
         hidden = 1 not in visible or not (procfs.is_readable(pid) or pid in above or not procfs.words(pid))
         if hidden:

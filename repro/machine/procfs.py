@@ -101,6 +101,15 @@ def parent_of(pid: int) -> int:
     return int("".join(stat(pid)[1:2]) or 0)
 
 
+def ancestry(pid: int) -> set[int]:
+    """It and all those above it."""
+    found = set()
+    while pid and pid not in found:
+        found.add(pid)
+        pid = parent_of(pid)
+    return found
+
+
 def cpu_seconds(tid: int) -> float:
     return sum(map(int, stat(tid)[11:13])) / os.sysconf("SC_CLK_TCK")
 

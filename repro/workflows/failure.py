@@ -112,25 +112,24 @@ class BySignature(Failure):
         )
 
     def may_wander_to(self, result: Result) -> bool:
-        kind = kind_of_fault(result)
-        return kind is not None and kind == kind_of_fault(self.examples[0]) and not self.shows(result)
+        return self._is_of_its_kind(result) and not self.shows(result)
 
     def add_examples(self, runs: Iterable[Result]) -> None:
-        kind = kind_of_fault(self.examples[0])
-        for run in runs:
-            if (
-                kind
-                and kind_of_fault(run) == kind
-                and not any(same_failure(each, run) for each in self.examples)
-            ):
+        for run in filter(self._is_of_its_kind, runs):
+            if not self._is_known(run):
                 self.examples.append(run)
 
     def runs_elsewhere(self, runs: Sequence[Result]) -> int:
-        faults = [
-            run for run in runs if (kind := kind_of_fault(run)) and kind == kind_of_fault(self.examples[0])
-        ]
-        known = any(same_failure(each, run) for each in self.examples for run in faults)
+        faults = list(filter(self._is_of_its_kind, runs))
+        known = any(map(self._is_known, faults))
         return 0 if known or self.by_outcome or wandering(faults) else len(faults)
+
+    def _is_of_its_kind(self, run: Result) -> bool:
+        kind = kind_of_fault(run)
+        return kind is not None and kind == kind_of_fault(self.examples[0])
+
+    def _is_known(self, run: Result) -> bool:
+        return any(same_failure(example, run) for example in self.examples)
 
     def is_clear_of(self, result: Result) -> bool:
         good, failure = self.good_run, self.examples[0]

@@ -39,9 +39,7 @@ def is_fed() -> bool:
 
 
 def _has_a_sibling_writer() -> bool:
-    import psutil
-
-    above = {each.pid for each in psutil.Process().parents()}
+    above = procfs.ancestry(os.getppid())
     end = f"{procfs.link(os.getpid(), 'fd/0')} write"
     return any(end in procfs.ends(pid, 1) for pid in set(procfs.all_pids()) - above)
 
