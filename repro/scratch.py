@@ -46,11 +46,13 @@ def held(folder: Path) -> Iterator[None]:
     """Makes the folder, and keeps `remove_if_idle` from it."""
     with ExitStack() as stack:
         while True:
-            folder.mkdir(parents=True, exist_ok=True)
+            # Until it is locked, another run may remove it at any moment.
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
             # Some cluster file systems have no locks. Nothing is idle there.
             with suppress(OSError):
                 stack.enter_context(locked(folder, fcntl.LOCK_SH))
-            if folder.exists():
+            if os.path.lexists(folder):
                 break
         yield
 

@@ -5,9 +5,12 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from support import run, wait_until
+
+from repro.scratch import remove_abandoned, scratch_folder
 
 GROWS = """
 import ctypes, time
@@ -98,3 +101,21 @@ def test_closed_input_and_error_streams_do_no_harm(script, tmp_path):
         f"{script('import sys; print(sys.stdin.read(), file=sys.stderr)')} <&- 2>&-"
     )
     assert subprocess.run(["bash", "-c", line], cwd=tmp_path).returncode == 0
+
+
+def test_a_new_scratch_folder_survives_the_clean_up_of_another_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    make, removed = os.mkdir, []
+
+    def make_and_lose_the_race(*args):
+        try:
+            make(*args)
+        except FileExistsError:
+            remove_abandoned()
+            removed.append(not os.path.exists(args[0]))
+            raise
+
+    monkeypatch.setattr(os, "mkdir", make_and_lose_the_race)
+    with scratch_folder() as folder:
+        remove_abandoned()
+        assert removed == [True] and folder.is_dir()
