@@ -16,6 +16,7 @@ from repro.engine.controller.engine import Engine
 from repro.engine.controller.function import Function
 from repro.engine.controller.lookahead import Upcoming
 from repro.engine.controller.request import Fork
+from repro.engine.verdict.locating import Locate
 from repro.engine.verdict.result import unrun
 from repro.environments.cache.kernel_caches import kernel_caches_held
 from repro.environments.cache.location import cache_budget, cache_folder
@@ -62,6 +63,7 @@ class Session:
         self.journal: Journal | None = None
         self.searching = False
         """A search builds on its runs, so it must stop at one that is in doubt."""
+        self.locate: Locate = "never"
         self.shares_gpus_with: str | None = None
         """An id that the other workers of this run have too."""
         self._harm = HarmLog(None)
@@ -170,14 +172,12 @@ class Session:
             if journal:
                 journal.begin(case, sync=sync)
             try:
-                result = self.engine.run(
-                    case,
-                    python,
-                    fork=fork,
-                    confirm=confirm,
-                    body=body,
-                    on_output=on_output,
-                    upcoming=upcoming,
+                if case.aided and (lacking := self.engine.aids(case, python)[1]):
+                    raise ReproError(lacking)
+                run = partial(self.engine.run, python=python, confirm=confirm, body=body)
+                when: Locate = "never" if body or is_check(case.name) else self.locate
+                result = self.engine.locate(
+                    case, run, when, fork=fork, on_output=on_output, upcoming=upcoming
                 )
                 strayed = None if foreseen else self._strayed(case, python, journal)
                 if strayed and self.searching:

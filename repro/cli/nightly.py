@@ -32,6 +32,7 @@ class NightConsole(RunConsole):
 @run_options
 @baseline_option
 @number("--retries", "More runs of a changed case, for its rate.", default=RETRIES)
+@option("--locate/--no-locate", "Run a crash or GPU failure again to find its cause (default).", default=True)
 @option("--if-changed", "Run only if the machine or the cases have changed.")
 @option("--restart", "Start anew instead of resuming an unfinished run.")
 @option("--reports", "Where the reports go. Default: the run's folder.", type=click.Path(file_okay=False))

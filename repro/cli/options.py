@@ -83,7 +83,11 @@ run_options = together(
     machine_option,
     _common,
 )
-search_options = together(option("--variant", "One variant of a script that has several.", "NAME"), _common)
+search_options = together(
+    option("--variant", "One variant of a script that has several.", "NAME"),
+    option("--locate", "Make every run strike at the cause of heap damage or a GPU fault, and follow that."),
+    _common,
+)
 axis_options = together(
     click.argument("workload", metavar="[SCRIPT]", required=False),
     command_option,

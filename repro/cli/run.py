@@ -6,7 +6,7 @@ import click
 
 import repro
 from repro.cli.console import RunConsole
-from repro.cli.options import run_options
+from repro.cli.options import option, run_options
 from repro.cli.workload_command import OneEnvironmentCommand
 from repro.model import Outcome
 from repro.reports.summary import summary
@@ -16,6 +16,7 @@ from repro.workflows.failure import distinct_failures
 
 @click.command(cls=OneEnvironmentCommand)
 @run_options
+@option("--locate", "Find the code behind heap damage, a GPU fault or a GPU hang. It may run twice.")
 def run(as_json: bool, **options: Any) -> int:
     """Run scripts, folders or a command line, and say what happened.
 

@@ -1,5 +1,6 @@
 """The messages between the controller and its supervisor, and how they travel."""
 
+import os
 import pickle
 import socket
 from collections.abc import Callable
@@ -18,6 +19,10 @@ class Request(Struct, kw_only=True):
     self_report: bool = False
     """Have Python frames come from the processes themselves, even under ptrace."""
     echo: bool = False
+    wants_mailbox: bool = False
+    """Its processes have something to tell: it runs under the aids, or it could use a GPU."""
+    mailbox: str = ""
+    """The folder, which the supervisor fills in."""
     program: str = ""
     """The interpreter, or the command line."""
     script: str = ""
@@ -28,6 +33,16 @@ class Request(Struct, kw_only=True):
     """When set, fork from a server that has imported these."""
     pid: int = 0
     """For a function: the controller's child, which waits at the gate."""
+
+
+def open_gate(gate: int, report_folder: str, mailbox: str) -> None:
+    os.write(gate, os.fsencode(f"{report_folder}\0{mailbox}"))
+
+
+def pass_gate(gate: int) -> list[str]:
+    """Waits until it is opened, and returns the two folders; nothing if it never will be."""
+    folders = os.read(gate, 8192)
+    return os.fsdecode(folders).split("\0") if folders else []
 
 
 class Output(Struct):

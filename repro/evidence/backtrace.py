@@ -10,8 +10,8 @@ import re
 import signal
 from typing import TYPE_CHECKING
 
+from repro.evidence.demangling import demangled
 from repro.evidence.frames import python_frame, tidy
-from repro.evidence.rust import demangled
 from repro.machine import procfs
 from repro.model import Frame, Thread
 

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from repro.machine import procfs
 from repro.machine.files import read
 from repro.model import KernelLog
 
@@ -15,6 +16,22 @@ _RESET = re.compile(
 )
 _WEDGED = re.compile(r"\b(i915|xe|amdgpu|drm)\b.*\bwedged\b|fallen off the bus|Failed to reset chip")
 _OUT_OF_MEMORY = re.compile(r"[Oo]ut of memory: Kill|oom-kill:")
+
+# The faults that name their process. NVIDIA's other numbers tell of repairs, or of a clean-up after a kill.
+_FAULT_OF = re.compile(
+    r"(Xid) \(.*?\): (8|13|31|32|43|48|69|79|94|95|109|119|120), pid=(?P<nvidia>\d+)"
+    r"|(?:GPU HANG: ecode|Timedout job:).* in .* \[(?P<intel>\d+)\]"
+    r"|\[(?P<i915>\d+)\] context reset due to GPU hang"
+)
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+def fault_of(pids: Collection[int], lines: Iterable[str]) -> str:
+    """The first that the log ascribes to one of these processes, in a few steady words."""
+    for found in filter(None, map(_FAULT_OF.search, lines)):
+        if int(found["nvidia"] or found["intel"] or found["i915"]) in pids:
+            return f"Xid {found[2]}" if found[1] else "a reset after a GPU hang"
+    return ""
 
 
 def summarize(lines: Iterable[str]) -> KernelLog:
@@ -35,6 +52,7 @@ def _oom_kills() -> int:
 class KernelWindow:
     def __init__(self) -> None:
         self._oom_kills = _oom_kills()
+        self._lines: list[str] = []
         self._log: int | None = None
         try:
             log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
@@ -47,11 +65,17 @@ class KernelWindow:
         else:
             os.close(log)
 
+    def fault_of(self, pids: Collection[int]) -> str:
+        """In a container the log has the host's numbers, and one of those may equal one of ours."""
+        self._lines += _records(self._log) if self._log is not None else ()
+        ours = self._lines and procfs.link(os.getpid(), "ns/pid") == _FIRST_PID_NAMESPACE
+        return fault_of(pids, self._lines) if ours else ""
+
     def close(self) -> tuple[KernelLog, bool]:
         """The log, and whether the out-of-memory killer struck."""
         log = KernelLog()
         if self._log is not None:
-            log = summarize(_records(self._log))
+            log = summarize([*self._lines, *_records(self._log)])
             os.close(self._log)
         return log, _oom_kills() > self._oom_kills
 

@@ -24,6 +24,7 @@ from repro.model import (
     Result,
     Script,
     Vendor,
+    is_check,
 )
 
 LIMIT = 300.0
@@ -115,8 +116,8 @@ def hidden(gpu: Gpu, machine: Fingerprint) -> str:
     return f"{variable} hides it" if variable else ""
 
 
-def untested_gpus(machine: Fingerprint, results: Iterable[Result]) -> list[Gpu]:
-    """An OpenCL case does not count: it may have run on a driver for the CPU."""
+def untested_gpus(machine: Fingerprint, results: Sequence[Result]) -> list[Gpu]:
+    """An OpenCL case counts only where it was seen on the GPU: it may have run on a driver for the CPU."""
     if not machine.gpus:
         return []
     tested = {
@@ -125,7 +126,9 @@ def untested_gpus(machine: Fingerprint, results: Iterable[Result]) -> list[Gpu]:
         if result.spec and result.outcome is not Outcome.SKIP
         if (result.spec.description.device or "").partition(":")[0] in ("", *BACKENDS.values())
     }
-    return [gpu for gpu in machine.gpus if gpu not in tested]
+    ran = (result for result in results if result.outcome is not Outcome.SKIP and not is_check(result.case))
+    used = {address for result in ran for address in result.gpus}
+    return [gpu for gpu in machine.gpus if gpu not in tested and gpu.address not in used]
 
 
 def why_untested(gpu: Gpu, machine: Fingerprint, results: Iterable[Result]) -> str:

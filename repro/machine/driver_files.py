@@ -25,6 +25,10 @@ def read_driver_files(environ: Mapping[str, str] = os.environ) -> tuple[DriverFi
     return (*found, *(_driver_file("OpenCL", library, environ) for library in _opencl_libraries(environ)))
 
 
+def find_library(name: str, environ: Mapping[str, str]) -> str:
+    return next(filter(_loadable, _candidates(name, environ)), "")
+
+
 def _opencl_libraries(environ: Mapping[str, str]) -> list[str]:
     """The registered OpenCL drivers, by the rules of ocl-icd, then those that Khronos's loader adds."""
     default = Path(environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors")
@@ -40,10 +44,10 @@ def _opencl_libraries(environ: Mapping[str, str]) -> list[str]:
 
 
 def _driver_file(api: Api, library: str, environ: Mapping[str, str]) -> DriverFile:
-    found = next(filter(_loadable, _candidates(library, environ)), None)
+    found = find_library(library, environ)
     path = Path(os.path.realpath(found) if found else library)
     name, _, version = path.name.partition(".so")
-    if found is None:
+    if not found:
         return DriverFile(api=api, name=name, version="missing", path="", size=0)
     return DriverFile(
         api=api, name=name, version=version.lstrip("."), path=str(path), size=path.stat().st_size

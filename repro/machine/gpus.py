@@ -27,6 +27,15 @@ def read_gpus() -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
+def nvidia_address(minor: str) -> str:
+    """Of the GPU behind `/dev/nvidiaMINOR`."""
+    for card in (root() / "proc/driver/nvidia/gpus").glob("*"):
+        on_the_bus = (root() / "sys/bus/pci/devices" / card.name).exists()
+        if on_the_bus and fields(read(card / "information")).get("Device Minor") == minor:
+            return card.name
+    return f"nvidia{minor}"
+
+
 def _pci_gpu(device: Path, vendor: Vendor) -> Gpu:
     driver = (device / "driver").resolve().name if (device / "driver").is_symlink() else ""
     pci_id = ":".join(read(device / name).removeprefix("0x") for name in ("vendor", "device"))

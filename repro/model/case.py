@@ -47,6 +47,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     workload: AnyWorkload
     limits: Limits = Limits()
     description: Description = Description()
+    aided: bool = False
+    """It runs under the aids of `--locate`, which make a failure strike at its cause."""
 
     def with_env(self, changes: dict[str, Any]) -> "Case":
         return self.with_workload(env=self.workload.env | changes)

@@ -9,6 +9,7 @@ CauseKind = Literal[
     "exit_status",
     "exception",
     "signal",
+    "gpu_fault",
     "out_of_memory",
     "memory_limit",
     "shell_report",
@@ -43,6 +44,6 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     first: bool = False
     """Others died after it."""
     then: "Cause | None" = None
-    """How the main process failed after that death."""
+    """How the main process failed after that death, or after a GPU's fault."""
     after: "Cause | None" = None
     """How a worker ended just before this failure. That may be its cause, or not."""

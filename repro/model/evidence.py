@@ -36,6 +36,36 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     """How many more threads have the same backtrace."""
 
 
+class Misuse(Struct, frozen=True, omit_defaults=True):
+    """What a guard caught a thread doing to a block on the heap."""
+
+    kind: Literal["overrun", "underrun", "use after free", "double free"]
+    size: int
+    distance: int = 0
+    """In bytes from the block's end or start. The first byte past it is at 0."""
+    wrote: bool = False
+    """Otherwise it may have read."""
+    allocated: str = ""
+    """As "file:line", or "an import". Empty outside Python code."""
+    freed: str = ""
+
+
+class GpuCall(Struct, frozen=True, omit_defaults=True):
+    """A launch or copy that the aids were waiting for."""
+
+    pid: int
+    tid: int
+    api: str
+    function: str
+    kernel: str = ""
+    """Demangled."""
+    recorded: str = ""
+    """Where the kernel was put into a graph or a command list, as "file:line"."""
+    error: str = ""
+    seconds: float = 0.0
+    """For how long, when the case ended."""
+
+
 class Process(Struct, kw_only=True, omit_defaults=True):
     pid: int
     label: str
@@ -43,6 +73,7 @@ class Process(Struct, kw_only=True, omit_defaults=True):
     signal: str = ""
     """The signal that ended it; empty if it was alive."""
     fault_address: int | None = None
+    misuse: Misuse | None = None
     threads: list[Thread] = []
     """The most telling thread first."""
 
@@ -82,6 +113,12 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     processes: list[Process] = []
     """The process to blame first."""
     raised: Raised | None = None
+    gpu_call: GpuCall | None = None
+    """The one that failed or is stuck."""
+    gpu_error: str = ""
+    """The GPU's fault, as the driver or the kernel log names it."""
+    failed_assert: str = ""
+    """The condition, if that fault was an assert."""
     last_words: str = ""
     """The end of standard error for a crash, of all output for a hang."""
     silent_seconds: float | None = None

@@ -10,6 +10,7 @@ class Outcome(str, Enum):
     ABORT = "abort"
     ILLEGAL_INSTRUCTION = "illegal_instruction"
     ARITHMETIC_FAULT = "arithmetic_fault"
+    GPU_FAULT = "gpu_fault"
     KILLED = "killed"
     HANG = "hang"
     TIMEOUT = "timeout"

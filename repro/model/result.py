@@ -12,12 +12,15 @@ from repro.model.outcome import Outcome
 
 Phase = Literal["import", "run", "exit"]
 Mode = Literal["fresh", "fork"]
-SIGNATURE_RULES = 2
+SIGNATURE_RULES = 3
 """Raise it whenever one failure may get another signature or outcome than before."""
 HEAP_DAMAGE = "heap damage"
 """The symptom of a fault that the allocator noticed."""
 FAULT, IMPORT_FAULT = "fault", "fault at import"
 """The symptoms of a failure that damaged memory or a race can move: a crash, or a hang at exit."""
+
+LOCATED, SURFACED_AS = "located", "surfaced as "
+"""The symptoms of a failure that struck at its cause. The first run's signature follows the second."""
 
 
 class Result(Struct, kw_only=True):
@@ -30,6 +33,12 @@ class Result(Struct, kw_only=True):
     phase: Phase = "run"
     line: int | None = None
     line_text: str = ""
+    surfaced: bool = False
+    """The line is only where the failure showed: its cause lies earlier."""
+    located: bool = False
+    """The aids made the failure strike at its cause, so the line is the guilty one."""
+    kernel: str = ""
+    """The GPU kernel that faulted or is stuck."""
     signature: str | None = None
     """Equal for two runs of one failure; None for a pass or a skip."""
     symptoms: tuple[str, ...] = ()
@@ -41,9 +50,11 @@ class Result(Struct, kw_only=True):
     proven: bool = False
     """A hang in which every thread waits on the others."""
     other_run: "Result | None" = None
-    """The forked or fresh run that disagreed with this one."""
+    """The forked or fresh run that disagreed with this one, or the one with or without the aids."""
     warnings: list[str] = []
     """What a person should know whatever the outcome: a GPU reset, two OpenMP runtimes."""
+    gpus: tuple[str, ...] = ()
+    """The addresses of those that it was seen to use."""
     unkillable: list[int] = []
     """Processes that survived SIGKILL."""
     suspect: str = ""
@@ -67,10 +78,12 @@ def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
 
 
 def most_telling(results: list[Result]) -> Result:
-    """A crash before any other failure, a failure before a pass, a pass before a skip."""
+    """In this order: a located failure, a crash, any other failure, a pass, a skip."""
     if len(results) == 1:
         return results[0]
-    return max(results, key=lambda r: (r.outcome.crashed, r.outcome.failed, r.outcome is Outcome.PASS))
+    return max(
+        results, key=lambda r: (r.located, r.outcome.crashed, r.outcome.failed, r.outcome is Outcome.PASS)
+    )
 
 
 class Workaround(Struct, frozen=True):

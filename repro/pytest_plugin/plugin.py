@@ -24,6 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--repro-stall", type=float, metavar="SECONDS", help="Limit without progress.")
     group.addoption("--repro-fork", action="store_true", help="Fork each case after its imports.")
     group.addoption("--repro-fresh", action="store_true", help="Start each case in a fresh interpreter.")
+    group.addoption("--repro-no-locate", action="store_true", help="Do not rerun a case to find its cause.")
     group.addoption("--repro-full-size", action="store_true", help="Run every variant at its reported size.")
     group.addoption(
         "--repro-require",

@@ -34,6 +34,7 @@ class PluginState(Observer):
         )
         self._session = Session(choice, self)
         self._session.shares_gpus_with = (orders_of(config) or {}).get("id")
+        self._session.locate = "never" if config.getoption("repro_no_locate") else "failures"
         self._cases: list[Result] = []
         self._handlers: dict[signal.Signals, Any] = {}
 
@@ -109,5 +110,10 @@ class PluginState(Observer):
 
 def add_properties(properties: list[tuple[str, object]], result: Result) -> None:
     """For the JUnit file."""
-    facts = {"outcome": result.outcome, "signature": result.signature, "line": result.line}
+    facts = {
+        "outcome": result.outcome,
+        "signature": result.signature,
+        "line": result.line,
+        "kernel": result.kernel or None,
+    }
     properties += [(f"repro.{name}", str(value)) for name, value in facts.items() if value is not None]

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shlex
 
 import msgspec
 from msgspec.structs import replace
@@ -11,14 +10,13 @@ from repro.model import Outcome
 from repro.model.packages import FAMILY, PYTHON
 from repro.reports.text import describe, printable
 from repro.reports.timeline import point_fields, yank_mark
-from repro.secrets import scrubbed
 from repro.workflows.belief import Rate, Standing
 from repro.workflows.bisect.axis import Point, summary
 from repro.workflows.bisect.bisection import Bisection, Side
 from repro.workflows.bisect.blame import Blame
 from repro.workflows.failure import resembles
 from repro.workflows.sampling import hit_limit
-from repro.workflows.shell import assignments
+from repro.workflows.shell import harness_command
 
 
 def as_text(answer: Bisection) -> str:
@@ -143,16 +141,12 @@ def _table(answer: Bisection) -> str:
 def _commands(answer: Bisection) -> dict[str, str]:
     """For each side."""
     assert answer.good and answer.bad and answer.bad.point.telling and answer.standing
-    commands, rate = {}, answer.standing.rate
-    for name, side in (("good", answer.good), ("bad", answer.bad)):
-        case, about = scrubbed(side.case), side.case.description
-        words = ["repro", "run", *case.workload.harness_words(about.variant), *side.options]
-        for option, seconds in (("--timeout", case.limits.timeout), ("--stall", case.limits.stall)):
-            words += [option, f"{seconds:.4g}"] if seconds and hit_limit(answer.bad.point.telling) else []
-        words += [] if rate.steady else ["--repeat", str(math.ceil(4 * rate.runs / rate.failures))]
-        words += ["--", *case.workload.args[-len(about.given_args) :]] if about.given_args else []
-        commands[name] = " ".join([*assignments(case.workload.env), scrubbed(shlex.join(words))])
-    return commands
+    rate, limits = answer.standing.rate, hit_limit(answer.bad.point.telling)
+    repeat = [] if rate.steady else ["--repeat", str(math.ceil(4 * rate.runs / rate.failures))]
+    return {
+        name: harness_command(side.case, *side.options, *repeat, limits=limits)
+        for name, side in (("good", answer.good), ("bad", answer.bad))
+    }
 
 
 def as_json(answer: Bisection) -> str:

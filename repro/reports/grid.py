@@ -20,6 +20,7 @@ MARKS = {
     Outcome.ABORT: "ABRT",
     Outcome.ILLEGAL_INSTRUCTION: "ILL",
     Outcome.ARITHMETIC_FAULT: "FPE",
+    Outcome.GPU_FAULT: "GPU",
     Outcome.KILLED: "KILL",
     Outcome.HANG: "HANG",
     Outcome.TIMEOUT: "TIME",

@@ -39,6 +39,8 @@ def _commands(case: Case, result: Result, changed: Versions) -> Iterator[str]:
     variant, given = case.description.variant, case.description.given_args
     start = ["repro", "bisect", *case.workload.harness_words(), *(["--variant", variant] if variant else [])]
 
+    start += ["--locate"] * result.located
+
     def command(names: list[str], *options: str) -> str:
         ends = [
             word

@@ -2,9 +2,12 @@
 
 import json
 
+from msgspec.structs import replace
+
+from repro.model import Description
 from repro.reports.text import printable
 from repro.workflows.reduce.best_so_far import Reduction
-from repro.workflows.shell import shell_command
+from repro.workflows.shell import harness_command, shell_command
 
 LONGEST_SHOWN = 40
 
@@ -45,7 +48,14 @@ def as_text(reduction: Reduction) -> str:
     lines.append(
         "It has run only with its writes confined. Read it, then:" if reduction.confined else "Read it, then:"
     )
-    lines.append(f"  {shell_command(reduction.case.with_workload(path=str(output)), reduction.python)}")
+    case = reduction.case.with_workload(path=str(output))
+    bare = replace(case, description=Description(given_args=case.workload.args))
+    command = (
+        harness_command(bare, python=reduction.python)
+        if case.aided
+        else shell_command(case, reduction.python)
+    )
+    lines.append(f"  {command}")
     return printable("\n".join(lines))
 
 

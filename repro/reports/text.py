@@ -3,8 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from repro.engine.verdict.locating import is_worth_locating
 from repro.evidence.symbols import library_name, short_name
 from repro.model import Frame, Outcome, Process, Result, Thread
+from repro.workflows.shell import harness_command
 
 BRIEF_FRAMES, BRIEF_THREADS, BRIEF_PROCESSES = 12, 4, 4
 _INSTALL_FOLDER = re.compile(r".*(-packages|/lib/python[\d.]+)/")
@@ -32,6 +36,7 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
     yield f"{result.outcome}: {result.reason}"
     if result.line:
         yield f"  at line {result.line}: {result.line_text}"
+    yield from _guilt(result)
     if result.outcome.failed:
         how = "forked" if result.mode == "fork" else "in a fresh interpreter"
         yield f"  phase: {result.phase}; after {result.seconds:.1f} s; {how}"
@@ -62,6 +67,27 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
         yield from _surroundings(result)
 
 
+def _guilt(result: Result) -> Iterator[str]:
+    """Whether the line and the backtraces show the cause."""
+    case, other = result.spec, result.other_run
+    if result.located:
+        yield f"  located: this is the guilty {'line' if result.line else 'code'}"
+        if other and other.spec and not other.spec.aided:
+            yield f"  without --locate: {other.signature or other.outcome}" + (
+                f", at line {other.line}" if other.line else ""
+            )
+    elif result.surfaced:
+        seen = result.line or result.evidence.processes or result.evidence.raised
+        yield (
+            "  this is only where it surfaced; the cause lies earlier" if seen else "  nothing waited for it"
+        )
+    tried = any(run and run.spec and run.spec.aided for run in (result, other))
+    if case and not tried and (result.surfaced or (result.outcome.crashed and is_worth_locating(result))):
+        stopped = result.evidence.silent_seconds is not None
+        aim = "to find the cause" if result.surfaced else "if memory was damaged earlier, this finds where"
+        yield f"  {aim}: {harness_command(replace(case, aided=True), python=result.python, limits=stopped)}"
+
+
 def _surroundings(result: Result) -> Iterator[str]:
     evidence = result.evidence
     if not evidence.kernel_log.lines:
@@ -73,8 +99,10 @@ def _surroundings(result: Result) -> Iterator[str]:
         "Libraries", [f"{lib.runtime} ({lib.version}): {lib.path}" for lib in evidence.libraries]
     )
     yield from _section("Versions", [f"{name} {version}" for name, version in result.versions.items()])
-    if result.other_run:
-        yield from _section("The run that disagreed", list(_result_lines(result.other_run, True)))
+    if other := result.other_run:
+        ours, theirs = (bool(run.spec and run.spec.aided) for run in (result, other))
+        which = "that disagreed" if ours == theirs else f"{'under' if theirs else 'without'} the aids"
+        yield from _section(f"The run {which}", list(_result_lines(other, True)))
 
 
 def _section(title: str, lines: Sequence[str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from repro.store.facts import DRIVER_SECTIONS, facts_of
 from repro.store.runs import Run
 from repro.store.snapshot import tally
 from repro.workflows.failure import distinct_failures
-from repro.workflows.shell import shell_command
+from repro.workflows.shell import harness_command, shell_command
 
 _RELEVANT = re.compile(r"torch|intel|triton|nvidia|cuda|mkl|onednn|oneccl|dpcpp|opencl|^numpy$|^Python$")
 # A machine is often named after these: "h100".
@@ -40,10 +40,13 @@ def choose_failure(run: Run, name: str | None) -> Result:
     return failed[matches[0]]
 
 
+def _beside(case: Case) -> Case:
+    """As it is run from its script's folder."""
+    return case.with_workload(path=script.name) if (script := case.workload.script) else case
+
+
 def _plain_command(case: Case) -> str:
-    """Runs the case without the harness, from the script's folder."""
-    script = case.workload.script
-    return shell_command(case.with_workload(path=script.name) if script else case)
+    return shell_command(_beside(case))
 
 
 def _script(run: Run, case: Case) -> tuple[str, bool]:
@@ -92,6 +95,7 @@ def upstream_report(run: Run, result: Result, findings: Iterable[Findings] = ())
         script=scrub.script(source),
         certain=certain,
         command=scrub(_plain_command(case)),
+        locate=scrub(harness_command(_beside(case))) if result.located else "",
         reduced=scrub.script(next((each.reduced_script for each in known if each.reduced_script), "")),
         evidence=scrub(describe(result)),
         output=scrub(run.output(result))[-OUTPUT_TAIL:],

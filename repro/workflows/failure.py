@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from repro.model import FAULT, HEAP_DAMAGE, IMPORT_FAULT, Outcome, Result, by_case
+from repro.model import FAULT, HEAP_DAMAGE, IMPORT_FAULT, LOCATED, SURFACED_AS, Outcome, Result, by_case
 
 Judgement = Literal["good", "bad", "untestable"]
 STEADY_FAILURES = 8
@@ -32,8 +32,19 @@ def same_failure(first: Signed | Result, second: Signed | Result, *, other_rules
     return other_rules and bool(fewer) and fewer <= more
 
 
+def same_unless_located(first: Signed, second: Signed) -> bool:
+    """Whether one is located and the other is how that failure looks without the aids."""
+    plain, located = sorted((first, second), key=lambda failure: LOCATED in failure.symptoms)
+    if LOCATED in plain.symptoms or LOCATED not in located.symptoms:
+        return False
+    both_damage = HEAP_DAMAGE in plain.symptoms and HEAP_DAMAGE in located.symptoms
+    return both_damage or f"{SURFACED_AS}{plain.signature}" in located.symptoms
+
+
 def kind_of_fault(failure: Signed | Result) -> str | None:
     """Two failures of one kind may be one bug that strikes in different places."""
+    if LOCATED in failure.symptoms:
+        return None
     if HEAP_DAMAGE in failure.symptoms:
         return FAULT
     return next((kind for kind in (FAULT, IMPORT_FAULT) if kind in failure.symptoms), None)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from repro.disk import Place, Places
+from repro.engine.verdict.locating import with_aids
 from repro.environments.choice import EnvironmentChoice, listed
 from repro.errors import ReproError, check_range, working_folder
 from repro.machine.visibility import on_each_gpu
@@ -23,6 +24,7 @@ class Options(TypedDict, total=False):
     env: Mapping[str, Place | int | None]
     timeout: float | None
     stall: float | None
+    locate: bool
     results: Place | None
     observer: Observer
     python: Place | None
@@ -57,6 +59,7 @@ def start(
     args, given = listed(rest.pop("args", ())), rest.pop("env", None) or {}
     env = {name: None if value is None else str(value) for name, value in given.items()}
     observer, results = rest.pop("observer", None), rest.pop("results", None)
+    rest.pop("locate", None)
     paths = [f"{path}[{variant}]" if variant else path for path in listed(workloads)]
     if command is None:
         cases = find_cases(paths, args, full_size=full_size)
@@ -89,4 +92,4 @@ def start_search(workload: Place | None, options: Options) -> tuple[Session, Cas
         names = ", ".join(case.description.variant or case.name for case in cases)
         raise ReproError(f"{workload} holds several cases; choose one with --variant: {names}")
     session.searching = True
-    return session, cases[0]
+    return session, with_aids(cases[0]) if options.get("locate") else cases[0]

@@ -43,6 +43,7 @@ def run_all(workloads: Places | None = None, **options: Unpack[RunOptions]) -> B
     """Runs scripts, variants and folders; by default the bundled cases."""
     session, cases, required = start_runs(workloads, options)
     repeat, fork = options.get("repeat", 1), options.get("fork")
+    session.locate = "always" if options.get("locate") else "never"
     with session:
         # Whatever is wrong with an environment shows before there is a run to store.
         for case in cases:

@@ -1,6 +1,7 @@
 """A case as a shell command line, to paste."""
 
 import shlex
+import sys
 from collections.abc import Mapping
 
 from repro.environments.cache.kernel_caches import without_kernel_caches
@@ -21,6 +22,17 @@ def assignments(env: Mapping[str, str | None]) -> list[str]:
     unset = [word for name, value in env.items() if value is None for word in ("-u", shlex.quote(name))]
     shown = ((name, value) for name, value in env.items() if value is not None)
     return ["env"] * bool(unset) + unset + [f"{name}={shlex.quote(value)}" for name, value in shown]
+
+
+def harness_command(case: Case, *options: str, python: str = "", limits: bool = False) -> str:
+    """Runs the case with `repro run`. `python` is named unless it is the harness's own."""
+    workload, about = scrubbed(case.workload), case.description
+    words = ["repro", "run", *["--locate"] * case.aided, *workload.harness_words(about.variant), *options]
+    words += ["--python", python] if python not in ("", sys.executable) and workload.script else []
+    for name in ("timeout", "stall") if limits else ():
+        words += [f"--{name}", f"{limit:.4g}"] if (limit := getattr(case.limits, name)) else []
+    words += ["--", *workload.args[-len(about.given_args) :]] if about.given_args else []
+    return " ".join([*assignments(without_kernel_caches(workload.env)), scrubbed(shlex.join(words))])
 
 
 def shell_command(case: Case, python: str = "python") -> str:

@@ -7,7 +7,7 @@ from support import make_case, run
 
 from repro.engine.verdict.signature import signature
 from repro.engine.verdict.steady_text import steady
-from repro.evidence.rust import demangled
+from repro.evidence.demangling import demangled
 from repro.evidence.symbols import short_name
 from repro.model import Evidence, Frame, Outcome, Process, Result, Thread
 

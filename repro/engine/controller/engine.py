@@ -4,10 +4,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from repro.engine.channel import Request
+from repro.engine.controller.aids import Aids
 from repro.engine.controller.connection import Connection
 from repro.engine.controller.function import Forker, Function
 from repro.engine.controller.inheritance import Inputs
@@ -16,6 +18,7 @@ from repro.engine.controller.request import Fork, request_for
 from repro.engine.controller.requirements import unmet_requirement, versions_under_test
 from repro.engine.verdict.classify import classify
 from repro.engine.verdict.known_issues import known_issues
+from repro.engine.verdict.locating import Locate, is_worth_locating, stands_alone, together, with_aids
 from repro.engine.verdict.observation import Observation, PythonUsed
 from repro.engine.verdict.result import build_result, settle, unrun
 from repro.errors import ReproError
@@ -46,9 +49,14 @@ class Engine:
         self._inputs = Inputs()
         self._lookahead = Lookahead(self._inputs)
         self._forker = Forker()
+        self._aids = Aids()
         self._environments: dict[tuple[str, str], Environment] = {}
 
     def close(self) -> None:
+        self._disconnect()
+        self._aids.close()
+
+    def _disconnect(self) -> None:
         self._lookahead.close()
         if self._connection:
             self._connection.close()
@@ -61,7 +69,7 @@ class Engine:
 
     def connection(self) -> Connection:
         if self._connection and self._connection.process.poll() is not None:
-            self.close()
+            self._disconnect()
         self._connection = self._connection or Connection(self._inputs)
         return self._connection
 
@@ -84,6 +92,10 @@ class Engine:
             return used and self._probed(used.path, used.pythonpath)
         return None
 
+    def aids(self, case: Case, python: str) -> tuple[dict[str, str], str]:
+        """Their variables, and why those lack the most of them, if they do."""
+        return self._aids.variables(case.workload.variables(), python)
+
     def run(
         self,
         case: Case,
@@ -104,6 +116,8 @@ class Engine:
             skipped = unrun(case, Outcome.SKIP, Cause("skipped", message=unmet))
             return replace(skipped, python=python, versions=versions)
 
+        aids, lacking = self.aids(case, python) if case.aided else ({}, "")
+
         def finish(seen: Observation) -> Result:
             verdict = classify(_without_secrets(seen))
             if isinstance(body, Function) and verdict.outcome.failed:
@@ -119,6 +133,7 @@ class Engine:
             result = build_result(case, seen, verdict, versions_under_test(case.workload, ran) if ran else {})
             if result.outcome.failed:
                 result.evidence.known_issues = known_issues(result, cache(partial(own_code, case.workload)))
+            result.warnings += filter(None, [lacking])
             return replace(result, python=ran.python if ran else "")
 
         if isinstance(body, Function):
@@ -126,6 +141,7 @@ class Engine:
         # The children of a fork server would share what they read.
         fork = not self._inputs.claim(case.workload) and fork
         request = request_for(body or case.workload, case.limits, python, fork=fork)
+        request = replace(request, env=request.env | aids, wants_mailbox=request.wants_mailbox or case.aided)
         on_exiting = upcoming and partial(self._lookahead.start_next, request, upcoming)
         result = self._supervise(replace(request, echo=bool(on_output)), finish, on_output, on_exiting)
         if result.mode == "fresh" or not result.outcome.failed or not confirm:
@@ -135,6 +151,31 @@ class Engine:
         except KeyboardInterrupt:
             self.interrupted = result
             raise
+
+    def locate(self, case: Case, run: Callable[..., Result], when: Locate, **first_run: Any) -> Result:
+        """Runs a case as it is and under the aids, as far as either is needed. `run` is a form of our own."""
+        aided = replace(case, aided=True)
+        if when == "always":
+            first = replace(run(with_aids(case), **first_run | {"fork": False, "upcoming": None}), spec=aided)
+            settled, again = stands_alone(first), case
+        else:
+            first = run(case, **first_run)
+            settled, again = when == "never" or not is_worth_locating(first), with_aids(case, first)
+        harmed = first.unkillable or first.evidence.kernel_log.gpu_wedged
+        if settled or harmed or first.outcome in (Outcome.SKIP, Outcome.INCOMPLETE):
+            return first
+        if on_output := first_run.get("on_output"):
+            on_output(
+                2, f"repro: running it again, {'under' if again.aided else 'without'} the aids\n".encode()
+            )
+        try:
+            second = run(again)
+        except KeyboardInterrupt:
+            self.interrupted = self.interrupted if first.spec is aided else first
+            raise
+        except ReproError as error:
+            return replace(first, warnings=[*first.warnings, f"it could not be run a second time: {error}"])
+        return together(first, replace(second, spec=aided)) if again.aided else together(second, first)
 
     def _supervise(
         self,
@@ -155,5 +196,5 @@ class Engine:
                 if isinstance(error, KeyboardInterrupt) and connection.busy:
                     connection.interrupt()
                     self.interrupted = finish(connection.receive())
-            self.close()
+            self._disconnect()
             raise

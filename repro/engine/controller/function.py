@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from repro.engine.channel import Request
+from repro.engine.channel import Request, pass_gate
 from repro.engine.controller.connection import Connection
-from repro.engine.controller.request import may_trace, needs_self_report
-from repro.engine.worker import _repro_self_report
+from repro.engine.controller.request import could_use_a_gpu, may_trace, needs_self_report
+from repro.engine.worker import _repro_gpus, _repro_self_report
 from repro.engine.worker._repro_notes import Notes
 from repro.machine import linux
 from repro.model import Limits
@@ -32,6 +32,7 @@ class Forker:
     def __init__(self) -> None:
         self._trace = may_trace(dict(os.environ))
         self._self_report = needs_self_report(sys.prefix)
+        self._gpu = could_use_a_gpu(os.environ)
         self._yama = os.path.exists("/proc/sys/kernel/yama/ptrace_scope")
         self._dying: set[int] = set()
 
@@ -55,7 +56,14 @@ class Forker:
         self._reap()
         self._dying.add(pid)
         self_report = self._self_report or not function.file.isascii()
-        return Request(kind="function", pid=pid, limits=limits, trace=self._trace, self_report=self_report)
+        return Request(
+            kind="function",
+            pid=pid,
+            limits=limits,
+            trace=self._trace,
+            self_report=self_report,
+            wants_mailbox=self._gpu,
+        )
 
     def _reap(self) -> None:
         for pid in list(self._dying):
@@ -84,14 +92,17 @@ def _be_child(connection: Connection, ready: tuple[int, int], function: Function
         linux.prctl(linux.PR_SET_PTRACER, connection.process.pid)
         for descriptor in ready:
             os.close(descriptor)
-        if answer := os.read(connection.gate, 4096):
-            if report_folder := os.fsdecode(answer.strip()):
+        if folders := pass_gate(connection.gate):
+            report_folder, mailbox = folders
+            if report_folder:
                 linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
                 _repro_self_report.install(report_folder)
             notes = Notes(connection.notes)
             notes.read()
             notes.write("started", os.getpid(), function.file)
             status = function.call(notes)
+            if mailbox:
+                _repro_gpus.report(mailbox)
             notes.write("exited", status, "", [])
             notes.write("finalizing")
             if report_folder:

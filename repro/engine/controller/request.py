@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec.structs import replace
 
 from repro.engine.channel import Request
 from repro.errors import ReproError, working_folder
+from repro.machine.driver_files import find_library
 from repro.model import Command, Limits, Script, Workload
 
 Fork = bool | Literal["auto"]
@@ -32,6 +34,11 @@ def needs_self_report(*paths: str) -> bool:
     return not all((path + os.path.realpath(path)).isascii() for path in paths)
 
 
+def could_use_a_gpu(env: Mapping[str, str]) -> bool:
+    """Through a driver that can be asked about its faults."""
+    return any(find_library(name, env) for name in ("libcuda.so.1", "libze_intel_gpu.so.1"))
+
+
 def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) -> Request:
     env = {n: v for n, v in workload.variables().items() if n in workload.env or not _SET_BY_PYTEST.match(n)}
     # Or a Python that prints steadily would look silent, and lose its last words in a crash.
@@ -40,6 +47,7 @@ def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) 
     if not os.path.isdir(cwd):
         raise ReproError(f"the working folder {cwd} does not exist")
     request = Request(kind="script", limits=limits, program=python, args=workload.args, env=env, cwd=cwd)
+    request.wants_mailbox = could_use_a_gpu(env)
     match workload:
         case Command(line) if limits.writable is None:
             trace, self_report = may_trace(env, line), needs_self_report(python, line, cwd)

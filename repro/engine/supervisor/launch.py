@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from repro.engine.channel import Request
+from repro.engine.channel import Request, open_gate
 from repro.engine.supervisor.servers import Servers, Waiter
 from repro.engine.supervisor.spawn import Ends, spawn, write_job
 from repro.engine.worker._repro_notes import Notes, new_notes
@@ -68,7 +68,7 @@ class Launch(ExitStack):
         """Lets the process start. With a folder, it writes its own backtraces there."""
         write_job(self.notes, self.request, report_folder)
         with suppress(BrokenPipeError):
-            os.write(self._gate, os.fsencode(report_folder) + b"\n")
+            open_gate(self._gate, report_folder, self.request.mailbox)
 
     def reported_status(self) -> int | None:
         """Without ptrace, only a parent learns a status. This gets it for a root that is not our child."""

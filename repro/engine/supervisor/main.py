@@ -9,6 +9,7 @@ import time
 
 from repro.engine.channel import Channel, Request
 from repro.engine.supervisor.launch import FunctionEnds, Launch
+from repro.engine.supervisor.mailbox import Mailbox
 from repro.engine.supervisor.monitor import Monitor
 from repro.engine.supervisor.servers import Servers
 from repro.engine.supervisor.tracer import Tracer
@@ -24,6 +25,7 @@ class Supervisor:
         self._channel = Channel(socket.socket(fileno=connection))
         self._signals = linux.SignalQueue([signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1])
         self._servers = Servers()
+        self._mailbox = Mailbox()
         self._shared = shared
         self._terminated = False
 
@@ -37,9 +39,10 @@ class Supervisor:
                     self._channel.fill()
         finally:
             self._servers.close()
+            self._mailbox.close()
 
     def _run(self, request: Request) -> None:
-        with Launch(request, self._servers, self._shared, self._wait) as launch:
+        with Launch(self._mailbox.addressed(request), self._servers, self._shared, self._wait) as launch:
             if self._terminated:
                 os.kill(os.getpid(), signal.SIGTERM)
             seen = Monitor(launch, self._channel, self._signals).run()

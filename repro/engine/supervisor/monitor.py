@@ -1,6 +1,7 @@
 """Follows one case to its end: its limits, its output and the clean-up."""
 
 import math
+import os
 import select
 import signal
 import time
@@ -9,6 +10,7 @@ from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provision
 from repro.engine.supervisor.census import Census
 from repro.engine.supervisor.clock import TICK, Clock
 from repro.engine.supervisor.launch import Launch
+from repro.engine.supervisor.mailbox import read_mailbox
 from repro.engine.supervisor.output import Pipes
 from repro.engine.supervisor.progress import Progress, output_elsewhere
 from repro.engine.supervisor.proof import CaseProof
@@ -18,12 +20,15 @@ from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.engine.verdict.observation import Ending, Observation, Stop
 from repro.engine.worker._repro_server import DEVICES
+from repro.evidence.gpu_use import gpus_used
 from repro.evidence.kernel_log import KernelWindow
 from repro.machine import linux, procfs
 from repro.machine.cpu import shared_memory
 from repro.model import Process
 
 MEMORY_TICK = 0.02
+GPU_LOOK_SHARE = 0.05
+"""The pause between two looks at which GPUs are in use, as a share of the time so far."""
 # A scheduler that ends the case will tell the harness too, but may do so later.
 PREEMPTION_SECONDS = 2.0
 # For helpers that tidy up when their parent ends, such as multiprocessing's resource tracker.
@@ -45,6 +50,8 @@ class Monitor:
         self._shared_memory = shared_memory() if request.limits.memory else 0
         self._announces_exit = launch.forked and bool(request.preload)
         self._stopped: list[Process] = []
+        self._ended, self._logged_fault = math.inf, ""
+        self._next_gpu_look = 0.0 if request.mailbox or os.path.exists("/dev/dri") else math.inf
         self._clock = Clock()
         self._tree = self._follow()
         self._proof = CaseProof(self._tree, request.program, self._say)
@@ -74,6 +81,8 @@ class Monitor:
             self._seen.seconds = self._seen.seconds or self._clock.now()
             self._clean_up()
         self._tree.close()
+        if not self._seen.stop:
+            self._logged_fault = self._kernel.fault_of(self._tree.ever())
         self._seen.kernel_log, self._seen.out_of_memory = self._kernel.close()
         return self._summary()
 
@@ -145,6 +154,9 @@ class Monitor:
             self._limit, self._deadline = limit, since - self._clock.started + limit
         pids, quiet = tree.pids(), now - progress.last >= TICK
         tree.memory(pids)
+        if now >= self._next_gpu_look:
+            self._seen.gpus.update(*map(gpus_used, pids))
+            self._next_gpu_look = now * (1 + GPU_LOOK_SHARE)
         if quiet and self._proof.holds(pids, now):
             self._stop("deadlock")
             return
@@ -166,6 +178,8 @@ class Monitor:
 
     def _stop(self, why: Stop, limit: float = 0.0) -> None:
         self._seen.stop, self._seen.limit = why, limit
+        # Killing a process that has work on the GPU can itself be logged as its fault.
+        self._logged_fault = self._kernel.fault_of(self._tree.ever())
         self._note_end()
         with self._clock.paused():
             self._stopped = processes = self._tree.capture_all()
@@ -174,7 +188,7 @@ class Monitor:
         self._tree.kill([each.pid for each in processes if tracker not in procfs.read(each.pid, "cmdline")])
 
     def _note_end(self) -> None:
-        self._seen.seconds = self._clock.now()
+        self._seen.seconds, self._ended = self._clock.now(), time.monotonic()
         self._channel.send(Provisional(self._summary()))
 
     def _await_preemption(self, seconds: float) -> None:
@@ -205,6 +219,10 @@ class Monitor:
     def _summary(self) -> Observation:
         seen, tree, log = self._seen, self._tree, self._output.log
         apply_notes(seen, self._launch.notes)
+        seen.gpu_error = ""
+        if mailbox := self._launch.request.mailbox:
+            read_mailbox(mailbox, seen, min(self._ended, time.monotonic()))
+        seen.gpu_error = seen.gpu_error or self._logged_fault
         seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.root_death
         seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
         seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets

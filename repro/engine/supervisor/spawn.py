@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from repro.engine.channel import Request
+from repro.engine.channel import Request, pass_gate
 from repro.engine.worker._repro_notes import Notes
 from repro.machine import linux, pipes, procfs
 
@@ -55,9 +55,14 @@ def _become(request: Request, ends: Ends, keep: Sequence[int]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    report_folder = os.fsdecode(os.read(ends.gate, 4096).strip())
+    report_folder, _ = pass_gate(ends.gate) or ("", "")
     if request.kind == "command":
-        os.execve("/bin/sh", ["sh", "-c", request.program], _command_env(request.env, report_folder))
+        env = (
+            with_our_site(request.env) | {"REPRO_SELF_REPORTS": report_folder}
+            if report_folder
+            else request.env
+        )
+        os.execve("/bin/sh", ["sh", "-c", request.program], env)
     for descriptor in (ends.notes, *keep):
         os.set_inheritable(descriptor, True)
     # The script's name is there for `ps`.
@@ -82,9 +87,8 @@ def _copy_inputs(ends: Ends) -> None:
                     os.dup2(copy, descriptor)
 
 
-def _command_env(env: dict[str, str], report_folder: str) -> dict[str, str]:
-    env = dict(env)
-    if report_folder:
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER / "site"), env.get("PYTHONPATH")]))
-        env["REPRO_SELF_REPORTS"] = report_folder
-    return env
+def with_our_site(env: dict[str, str]) -> dict[str, str]:
+    """Every Python that gets these variables starts with `worker/site/sitecustomize.py`."""
+    ours = str(WORKER / "site")
+    theirs = [folder for folder in env.get("PYTHONPATH", "").split(os.pathsep) if folder != ours]
+    return env | {"PYTHONPATH": os.pathsep.join([ours, *theirs * bool(env.get("PYTHONPATH"))])}

@@ -17,6 +17,7 @@ from repro.engine.supervisor.tree import Tree
 from repro.evidence import backtrace, sampler
 from repro.evidence.callers import as_if_returned
 from repro.evidence.exits import has_finalized, is_cut_short
+from repro.evidence.heap import misuse_at
 from repro.evidence.process import read_threads
 from repro.evidence.waits import leaves_alone
 from repro.machine import linux, procfs
@@ -56,6 +57,9 @@ class TracedTree(Tree):
 
     def pids(self) -> set[int]:
         return self._tracer.processes - ({self.root} if self.root_gone else set())
+
+    def ever(self) -> set[int]:
+        return self._tracer.ever
 
     def update(self) -> None:
         for event in self._tracer.events():
@@ -210,5 +214,8 @@ class TracedTree(Tree):
                     wild = fault.number == signal.SIGSEGV and fault.address == fault.registers[linux.PC]
                     thread.frames.insert(0, Frame("native", NO_CODE if wild else ""))
             self._keep(death, threads, fault.address)
+            if fault.number == signal.SIGSEGV and fault.address:
+                frames = next((thread.frames for thread in threads if thread.faulted), [])
+                self.processes[event.pid].misuse = misuse_at(event.pid, fault.address, frames)
             if fault.number == signal.SIGBUS and fault.address:
                 death.mapped_file = procfs.mapped_file(event.pid, fault.address)

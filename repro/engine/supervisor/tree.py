@@ -51,6 +51,10 @@ class Tree(ABC):
     def pids(self) -> set[int]: ...
 
     @abstractmethod
+    def ever(self) -> set[int]:
+        """Those that are gone too."""
+
+    @abstractmethod
     def update(self) -> None:
         """Takes in what has happened, and lets held threads go on."""
 

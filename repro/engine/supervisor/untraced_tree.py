@@ -22,6 +22,7 @@ class UntracedTree(Tree):
     def __init__(self, launch: Launch, clock: Clock, census: Census) -> None:
         super().__init__(launch, clock, census, SelfReports())
         self._known: set[psutil.Process] = set()
+        self._ever = {self.root}
         self._pythons: set[int] = set()
         """Those that a command started, and that have not been seen to end."""
 
@@ -33,7 +34,11 @@ class UntracedTree(Tree):
                 family |= {psutil.Process(self.root), *psutil.Process(self.root).children(recursive=True)}
         self._known = {process for process in family if process.is_running()}
         pids = {process.pid for process in self._known} - self._launch.servers
+        self._ever |= pids
         return {pid for pid in pids if procfs.stat(pid)[:1] not in ([], ["Z"])}
+
+    def ever(self) -> set[int]:
+        return self._ever
 
     def update(self) -> None:
         ended = [(event.pid, event.value) for event in Tracer().events() if event.what == "dead"]

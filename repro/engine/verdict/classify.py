@@ -6,10 +6,24 @@ from repro.engine.verdict.blame import child_to_blame, last_burst, worker_lost
 from repro.engine.verdict.endings import Verdict, by_death, end_of, exit_of_a_program, exited, stopped
 from repro.engine.verdict.handling import Unhandled, unhandled
 from repro.engine.verdict.observation import Observation
-from repro.model import Outcome
+from repro.model import Cause, Outcome
 
 
 def classify(seen: Observation) -> Verdict:
+    if call := next((call for call in seen.gpu_calls if call.error), None):
+        # The aids ended that process on the spot.
+        death = next(
+            (each for each in (seen.death, *seen.child_deaths) if each and each.pid == call.pid), None
+        )
+        return Verdict(Outcome.GPU_FAULT, Cause("gpu_fault", message=call.error), death)
+    own = _by_its_processes(seen)
+    if not seen.gpu_error or own.outcome.crashed or own.outcome in (Outcome.KILLED, Outcome.INCOMPLETE):
+        return own
+    cause = Cause("gpu_fault", message=seen.gpu_error, then=own.cause if own.outcome.failed else None)
+    return Verdict(Outcome.GPU_FAULT, cause, own.culprit)
+
+
+def _by_its_processes(seen: Observation) -> Verdict:
     death = seen.death
     if death is None or (seen.told_to_end and seen.stop in ("interrupted", "harness")):
         own = stopped(seen)

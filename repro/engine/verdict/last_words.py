@@ -1,6 +1,7 @@
 """What a program's output says of a failure that its exit status has shown."""
 
 import re
+from typing import NamedTuple
 
 MOST_TESTS = 3
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -14,6 +15,21 @@ _FAILED_TEST = re.compile(
     r"|^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)",
     re.MULTILINE,
 )
+_DEVICE_ASSERT = re.compile(
+    r":\d+: (.{1,4000}?): block: \[[\d,]+\], thread: \[[\d,]+\] Assertion `(.*)` failed"
+)
+
+
+class DeviceAssert(NamedTuple):
+    function: str = ""
+    condition: str = ""
+
+
+def device_assert(text: str) -> DeviceAssert:
+    """The first that CUDA's driver has printed."""
+    line = next((line for line in text.splitlines() if "] Assertion `" in line), "")
+    found = _DEVICE_ASSERT.search(line[:8000])
+    return DeviceAssert(found[1].partition(" [with ")[0], found[2][:300]) if found else DeviceAssert()
 
 
 def lines_of(text: str) -> list[str]:

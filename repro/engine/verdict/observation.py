@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from repro.evidence.programs import Ancestor, Kind
-from repro.model import CRASH_BY_SIGNAL, KernelLog, Library, Process, Raised
+from repro.model import CRASH_BY_SIGNAL, GpuCall, KernelLog, Library, Misuse, Process, Raised
 
 Start = Literal["script", "command", "function"]
 Stop = Literal["deadlock", "timeout", "stall", "memory", "interrupted", "harness"]
@@ -96,6 +96,16 @@ class Observation(Struct, kw_only=True):
     libraries: list[list[Library]] = []
     """For each process that had some."""
     kernel_log: KernelLog = KernelLog()
+    gpus: set[str] = set()
+    """Those that it used."""
+    gpu_error: str = ""
+    """The fault that a driver, or else the kernel log, ascribes to one of its processes."""
+    gpu_calls: list[GpuCall] = []
+    """Those that the aids were waiting for."""
+    damaged_padding: Misuse | None = None
+    """A write too close to its block for a guard to catch it in the act."""
+    unguarded: str = ""
+    """The first place that allocated more blocks than there were guards for."""
     output: str = ""
     stdout_tail: str = ""
     stderr_tail: str = ""

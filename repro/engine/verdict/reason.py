@@ -1,12 +1,13 @@
 """A cause in words. They are stored beside it, so that a stored result explains itself."""
 
-from repro.model import CRASH_BY_SIGNAL, Cause, CauseKind
+from repro.model import CRASH_BY_SIGNAL, Cause, CauseKind, Misuse
 
 _WORDS: dict[CauseKind, str] = {
     "finished": "ran to its end",
     "exit_status": "exited with status {0.status}",
     "exception": "{0.exception}",
     "signal": "killed by {0.signal}",
+    "gpu_fault": "the GPU faulted",
     "out_of_memory": "killed by the out-of-memory killer",
     "memory_limit": "killed at its memory limit",
     "shell_report": "the shell reports {0.signal}",
@@ -20,6 +21,20 @@ _WORDS: dict[CauseKind, str] = {
     "harness_down": "the harness went down while it ran",
     "machine_down": "the machine went down while it ran",
 }
+
+
+def misuse_in_words(misuse: Misuse) -> str:
+    block = f"a block of {misuse.size:,}" + _place(", allocated", misuse.allocated)
+    if misuse.kind in ("use after free", "double free"):
+        did, before = ("used", "after") if misuse.kind == "use after free" else ("freed", "again after")
+        return f"{did} {block}{',' * bool(misuse.allocated)} {before} it was freed{_place('', misuse.freed)}"
+    far = f"{misuse.distance:,} byte{'s' * (misuse.distance > 1)}" if misuse.distance else "just"
+    side = "past" if misuse.kind == "overrun" else "before"
+    return f"{'wrote' if misuse.wrote else 'reached'} {far} {side} {block}"
+
+
+def _place(verb: str, site: str) -> str:
+    return site and f"{verb} {'at' if ':' in site else 'in'} {site}"
 
 
 def reason(cause: Cause) -> str:

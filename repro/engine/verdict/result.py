@@ -6,9 +6,10 @@ from itertools import islice
 from msgspec.structs import replace
 
 from repro.engine.verdict.endings import Verdict
+from repro.engine.verdict.guilt import add_guilt
 from repro.engine.verdict.last_words import lines_of
 from repro.engine.verdict.observation import Death, Observation
-from repro.engine.verdict.reason import reason
+from repro.engine.verdict.reason import misuse_in_words, reason
 from repro.engine.verdict.signature import signature
 from repro.engine.verdict.symptoms import symptoms
 from repro.evidence.backtrace import FINALIZE
@@ -38,6 +39,7 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
         mode="fork" if seen.forked else "fresh",
         proven=outcome is Outcome.HANG and seen.stop == "deadlock",
         warnings=_warnings(seen, verdict),
+        gpus=tuple(sorted(seen.gpus)),
         unkillable=seen.unkillable,
         versions=versions,
         peak_memory=seen.peak_memory,
@@ -60,12 +62,16 @@ def unrun(case: Case, outcome: Outcome, cause: Cause) -> Result:
 
 
 def settle(forked: Result, fresh: Result) -> Result:
-    """The fresh run decides, except that a crash is never dropped."""
+    """The fresh run decides, except that a crash or a GPU's fault is never dropped."""
     if forked.outcome is fresh.outcome or forked.signature == fresh.signature:
         return fresh
-    kept, other = (forked, fresh) if forked.outcome.crashed and not fresh.outcome.crashed else (fresh, forked)
+    kept, other = (forked, fresh) if _is_a_fault(forked) and not _is_a_fault(fresh) else (fresh, forked)
     warning = f"the runs disagree: {forked.outcome} when forked, {fresh.outcome} in a fresh interpreter"
     return replace(kept, other_run=other, warnings=[*kept.warnings, warning])
+
+
+def _is_a_fault(result: Result) -> bool:
+    return result.outcome.crashed or result.outcome is Outcome.GPU_FAULT
 
 
 def _add_evidence(result: Result, seen: Observation, death: Death | None) -> None:
@@ -77,7 +83,10 @@ def _add_evidence(result: Result, seen: Observation, death: Death | None) -> Non
     evidence.last_words = "\n".join(lines_of(words)[-LAST_LINES:])[-3000:]
     if stopped:
         evidence.silent_seconds = round(max(seen.seconds - seen.last_progress, 0), 1)
-    by_exception = result.outcome is Outcome.ERROR
+    # A fault that a driver told of at the exit leaves the same evidence as an error.
+    by_exception = result.outcome is Outcome.ERROR or (
+        result.outcome is Outcome.GPU_FAULT and not (stopped or (death and death.signal))
+    )
     backtraces = [] if by_exception else [t.frames for process in evidence.processes for t in process.threads]
     backtraces.append(evidence.raised.frames if evidence.raised else [])
     own = _own_frame(backtraces, seen.script)
@@ -87,6 +96,7 @@ def _add_evidence(result: Result, seen: Observation, death: Death | None) -> Non
     result.phase = "exit" if at_exit else _phase(own[0] if own else backtraces[0], seen.script)
     if own and not (at_exit and own[0] is backtraces[-1]):
         result.line, result.line_text = own[1].line, own[1].text.strip()
+    add_guilt(result, seen)
     result.signature = signature(result, seen.script)
     result.symptoms = symptoms(result, seen)
 
@@ -149,8 +159,18 @@ def _rank(thread: Thread, script: str) -> tuple[bool, ...]:
 
 def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
     warnings = [*seen.warnings, *dict.fromkeys(line for group in seen.libraries for line in clashes(group))]
-    if seen.kernel_log.gpu_reset or seen.kernel_log.gpu_wedged:
+    if verdict.outcome is not Outcome.GPU_FAULT and seen.gpu_error:
+        warnings.append(f"its work made the GPU fault: {seen.gpu_error}")
+    elif verdict.outcome is not Outcome.GPU_FAULT and (
+        seen.kernel_log.gpu_reset or seen.kernel_log.gpu_wedged
+    ):
         warnings.append("the kernel logged a GPU fault or reset while it ran")
+    if seen.damaged_padding:
+        warnings.append(
+            f"something {misuse_in_words(seen.damaged_padding)}; no guard can name a write so near its block"
+        )
+    if seen.unguarded:
+        warnings.append(f"there were too few guards for all the blocks, first at {seen.unguarded}")
     fatal = {*CRASH_BY_SIGNAL, *["SIGKILL"] * (seen.out_of_memory or seen.kind == "command")}
     crashes = [d for d in seen.child_deaths if d.signal in fatal and d is not verdict.culprit]
     warnings += [f"{death.label} (pid {death.pid}) died of {death.signal}" for death in crashes[:3]]

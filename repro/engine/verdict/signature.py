@@ -43,6 +43,8 @@ def _signature(result: Result, script: str) -> str | None:
         return None
     if outcome in (Outcome.TIMEOUT, Outcome.INCOMPLETE):
         return str(outcome)
+    if result.located or outcome is Outcome.GPU_FAULT:
+        return _of_guilty_code(result, script)
     if outcome is Outcome.ERROR and result.cause:
         bare = result.cause.kind == "exception" and not result.cause.message and result.line_text
         return _error(result.cause) + (f" at `{result.line_text}`" if bare else "")
@@ -63,6 +65,21 @@ def _signature(result: Result, script: str) -> str | None:
     return f"{outcome}{when}{where(frames, script)}"
 
 
+def _of_guilty_code(result: Result, script: str) -> str:
+    """Without the phase, sizes and lines, which change with the input and with every edit."""
+    processes, call = result.evidence.processes, result.evidence.gpu_call
+    misuse = processes[0].misuse if processes and result.outcome.crashed else None
+    what = f"heap {misuse.kind}" if misuse else str(result.outcome)
+    if result.kernel:
+        # torch.compile numbers its kernels in the order in which it makes them.
+        what += " in kernel " + re.sub(r"^(triton_.*)_\d+$", r"\1", result.kernel)
+    elif call or misuse:
+        what += f" in {call.function}" if call else where(telling_frames(result.evidence), script)
+    if result.outcome is not Outcome.GPU_FAULT:
+        return what
+    return f"{what}: {steady(result.evidence.failed_assert) or result.evidence.gpu_error}"
+
+
 def _error(cause: Cause) -> str:
     if cause.kind == "test_failed":
         return cause.message
@@ -79,6 +96,15 @@ def _in_the_interpreter(frames: Sequence[Frame]) -> bool:
         for frame in native
     )
     return ours and any(not library_name(frame.file).startswith("lib") for frame in native)
+
+
+def shows_damage(result: Result) -> bool:
+    """To memory, that was done earlier."""
+    in_the_interpreter = _in_the_interpreter(frames := telling_frames(result.evidence))
+    damaged_object = (
+        result.outcome is Outcome.SEGFAULT and in_the_interpreter and not _overflowing_cycle(frames)
+    )
+    return damaged_object or shows_heap_damage(result)
 
 
 def shows_heap_damage(result: Result) -> bool:

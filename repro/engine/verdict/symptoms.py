@@ -6,12 +6,15 @@ A later release may add symptoms, and must never drop or reword one: baselines a
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.signature import shows_heap_damage, telling_frames
 from repro.evidence.symbols import is_system, library_name
-from repro.model import CRASH_BY_SIGNAL, FAULT, HEAP_DAMAGE, IMPORT_FAULT, Outcome, Result
+from repro.model import CRASH_BY_SIGNAL, FAULT, HEAP_DAMAGE, IMPORT_FAULT, LOCATED, Outcome, Result
 
 
 def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
     if result.outcome is Outcome.INCOMPLETE or result.cause is None:
         return ()
+    if result.located:
+        misused = any(process.misuse for process in result.evidence.processes[:1])
+        return (LOCATED, *[HEAP_DAMAGE] * misused)
     if shows_heap_damage(result):
         # All else about it is chance.
         return (HEAP_DAMAGE,)
@@ -21,6 +24,8 @@ def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
         found |= {f"in {library_name(frame.file)}" for frame in native if frame.file and not is_system(frame)}
     if result.outcome.crashed or (result.outcome is Outcome.HANG and result.phase == "exit"):
         found.add(IMPORT_FAULT if result.phase == "import" else FAULT)
+    if result.outcome is Outcome.GPU_FAULT:
+        found.add("GPU fault")
     if seen.death is None:
         found.add("stopped")
     elif seen.death.status:

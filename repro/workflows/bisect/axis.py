@@ -66,5 +66,7 @@ class Axis(ABC):
 def summary(result: Result) -> str:
     if result.outcome is Outcome.PASS:
         return "pass"
-    detail = result.signature if result.outcome.crashed and result.signature else result.reason
+    detail = (
+        result.signature if (result.outcome.crashed or result.located) and result.signature else result.reason
+    )
     return detail if detail.startswith(str(result.outcome)) else f"{result.outcome}: {detail}"

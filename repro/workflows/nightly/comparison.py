@@ -10,7 +10,14 @@ from repro.model import Outcome, is_check
 from repro.store.facts import Change, changes
 from repro.store.runs import Run
 from repro.store.snapshot import Snapshot, Tally
-from repro.workflows.failure import STEADY_FAILURES, Signed, could_wander_to, kind_of_fault, same_failure
+from repro.workflows.failure import (
+    STEADY_FAILURES,
+    Signed,
+    could_wander_to,
+    kind_of_fault,
+    same_failure,
+    same_unless_located,
+)
 
 SLOWER_FACTOR = 2
 SLOWER_SECONDS = 2.0
@@ -72,6 +79,7 @@ def unknown_failures(old: Tally | None, new: Tally, other_rules: bool) -> list[s
         failure.signature
         for failure in found
         if not any(same_failure(each, failure, other_rules=other_rules) for each in known)
+        and not any(same_unless_located(each, failure) for each in known)
         and not (old and could_wander_to(known, failure) and _has_wandered(kind_of_fault(failure), old, new))
     ]
 

@@ -41,6 +41,7 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
     check_range(0, 1000, retries=retries)
     session, cases, required = start_runs(workloads, options)
     repeat, fork, say = options.get("repeat", 1), bool(options.get("fork")), session.observer.step
+    session.locate = "failures" if options.get("locate", True) else "never"
     info, named = describe_run(options.get("machine")), Path(baseline) if baseline else None
     accepted = baseline_for(session.results, info, named)
 
@@ -52,7 +53,7 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
         environments = list({each.python: each for each in map(session.environment, cases)}.values())
         # The name of a built environment changes with a wheel that is rebuilt under its old version.
         built = [Path(each.python).parents[1].name for each in environments if session.choice.builds]
-        digest = plan_digest(info.fingerprint, environments, cases, repeat, fork, built)
+        digest = plan_digest(info.fingerprint, environments, cases, repeat, fork, built, session.locate)
         info = replace(
             info, plan=NightlyPlan(digest=digest, baseline=str(named.absolute()) if named else None)
         )

@@ -1,9 +1,19 @@
-"""Readable names for Rust's symbols, without the hashes that change with every build."""
+"""Readable names for GPU kernels, and for Rust's symbols without the hashes that change with every build."""
 
+import ctypes
 import re
 from functools import lru_cache
 
 _HASH = re.compile(r"::h[\da-f]{16}\b.*")
+
+
+@lru_cache(maxsize=1024)
+def demangled_kernel(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    demangle.restype = ctypes.c_char_p
+    return str((demangle(symbol.encode(), None, None, None) or symbol.encode()).decode())
 
 
 @lru_cache(maxsize=1024)

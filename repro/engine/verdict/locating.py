@@ -1,0 +1,63 @@
+"""When a failure is worth running again under the aids, and what the two runs say together."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from repro.model import SURFACED_AS, Case, Outcome, Result
+
+Locate = Literal["never", "failures", "always"]
+"""`failures` uses the aids after a failure; `always` begins with them."""
+SLOWDOWN = 5
+SHORTEST_STALL = 60.0
+_MEMORY_FAULTS = (Outcome.SEGFAULT, Outcome.ABORT, Outcome.BUS_ERROR)
+
+
+def is_worth_locating(result: Result) -> bool:
+    # OpenCL cannot be asked about a fault afterwards, so one may hide behind any exception.
+    on_opencl = any(library.runtime == "OpenCL" for library in result.evidence.libraries)
+    return (
+        result.surfaced or result.outcome in _MEMORY_FAULTS or (result.outcome is Outcome.ERROR and on_opencl)
+    ) and not result.located
+
+
+def with_aids(case: Case, first: Result | None = None) -> Case:
+    """It gets more time in all, and no more without progress. A known hang need not be sat out again."""
+    timeout, stalls = case.limits.timeout, [case.limits.stall, case.limits.timeout]
+    if first and first.evidence.silent_seconds is not None:
+        stalls.append(max(SHORTEST_STALL, SLOWDOWN * (first.seconds - first.evidence.silent_seconds)))
+    case = case.with_limits(
+        timeout=timeout and SLOWDOWN * timeout, stall=min(filter(None, stalls), default=None)
+    )
+    return replace(case, aided=True)
+
+
+def stands_alone(aided: Result) -> bool:
+    """The aids cannot cause a wrong access or a GPU's fault. They can cause a hang, or any other failure."""
+    caught = any(process.misuse for process in aided.evidence.processes[:1])
+    return aided.located and (caught or aided.outcome is Outcome.GPU_FAULT)
+
+
+def together(plain: Result, aided: Result) -> Result:
+    if stands_alone(aided) or (aided.located and aided.outcome is plain.outcome):
+        issues = list(dict.fromkeys([*aided.evidence.known_issues, *plain.evidence.known_issues]))
+        return replace(
+            aided,
+            evidence=replace(aided.evidence, known_issues=issues),
+            symptoms=tuple(sorted({*aided.symptoms, *plain.symptoms, f"{SURFACED_AS}{plain.signature}"})),
+            unkillable=[*plain.unkillable, *aided.unkillable],
+            other_run=plain,
+        )
+    if aided.outcome is plain.outcome and not plain.outcome.failed:
+        return replace(aided, other_run=plain)
+    warnings = dict.fromkeys([*plain.warnings, *_account(plain, aided), *aided.warnings])
+    return replace(plain, warnings=list(warnings), other_run=replace(aided, other_run=plain.other_run))
+
+
+def _account(plain: Result, aided: Result) -> list[str]:
+    if not aided.outcome.failed:
+        return ["the failure went away under the aids of --locate, so this is the verdict without them"]
+    if aided.signature == plain.signature and aided.line == plain.line:
+        return ["it failed in the same way under the aids of --locate, which found no earlier cause"]
+    where = f", at line {aided.line}" if aided.line else ""
+    return [f"the aids of --locate found no cause; under them it was `{aided.signature}`{where}"]
