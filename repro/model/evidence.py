@@ -63,7 +63,7 @@ class GpuCall(Struct, frozen=True, omit_defaults=True):
     """Where the kernel was put into a graph or a command list, as "file:line"."""
     error: str = ""
     seconds: float = 0.0
-    """For how long, when the case ended."""
+    """For how long, when the case was stopped."""
 
 
 class Process(Struct, kw_only=True, omit_defaults=True):

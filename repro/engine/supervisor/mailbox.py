@@ -4,6 +4,7 @@
 """
 
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ from repro.engine.channel import Request
 from repro.engine.supervisor.spawn import with_our_site
 from repro.engine.verdict.observation import Observation
 from repro.engine.worker._repro_gpus import MAILBOX
+from repro.evidence import cuda_dump
 from repro.evidence.demangling import demangled_kernel
 from repro.evidence.heap import site_text
 from repro.machine.files import read
@@ -39,14 +41,14 @@ class Mailbox(ExitStack):
         folder, limits = str(self._folder), request.limits
         if limits.writable is not None:
             limits = replace(limits, writable=(*limits.writable, folder))
+        dumps = cuda_dump.readiness(folder, request.env) if request.trace else {}
         return replace(
-            request, mailbox=folder, limits=limits, env=with_our_site(request.env) | {MAILBOX: folder}
+            request, mailbox=folder, limits=limits, env=with_our_site(request.env) | dumps | {MAILBOX: folder}
         )
 
 
-def read_mailbox(folder: str, seen: Observation, ended: float) -> None:
-    """`ended` is the case's end by the monotonic clock."""
-    seen.gpu_calls = [call for file in sorted(Path(folder).glob("*.calls")) for call in _calls(file, ended)]
+def read_mailbox(folder: str, seen: Observation) -> None:
+    seen.gpu_calls = [call for file in sorted(Path(folder).glob("*.calls")) for call in _calls(file)]
     for line in read(Path(folder, "notes")).splitlines():
         match line.split("\t"):
             case "fault", _, error:
@@ -61,11 +63,11 @@ def read_mailbox(folder: str, seen: Observation, ended: float) -> None:
                 seen.unguarded = seen.unguarded or site_text(site.encode())
 
 
-def _calls(file: Path, ended: float) -> Iterator[GpuCall]:
+def _calls(file: Path) -> Iterator[GpuCall]:
     for state, tid, since, *texts in _CALL.iter_unpack(file.read_bytes()):
         if state == _UNDER_WAY:
             api, function, error, recorded, kernel = map(site_text, texts)
-            seconds = round(ended - since, 1)
+            seconds = round(time.monotonic() - since, 1)
             yield GpuCall(
                 int(file.stem), tid, api, function, demangled_kernel(kernel), recorded, error, seconds
             )

@@ -1,7 +1,6 @@
 """Follows one case to its end: its limits, its output and the clean-up."""
 
 import math
-import os
 import select
 import signal
 import time
@@ -9,8 +8,8 @@ import time
 from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional
 from repro.engine.supervisor.census import Census
 from repro.engine.supervisor.clock import TICK, Clock
+from repro.engine.supervisor.gpu_watch import GpuWatch
 from repro.engine.supervisor.launch import Launch
-from repro.engine.supervisor.mailbox import read_mailbox
 from repro.engine.supervisor.output import Pipes
 from repro.engine.supervisor.progress import Progress, output_elsewhere
 from repro.engine.supervisor.proof import CaseProof
@@ -20,15 +19,12 @@ from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
 from repro.engine.verdict.observation import Ending, Observation, Stop
 from repro.engine.worker._repro_server import DEVICES
-from repro.evidence.gpu_use import gpus_used
 from repro.evidence.kernel_log import KernelWindow
 from repro.machine import linux, procfs
 from repro.machine.cpu import shared_memory
 from repro.model import Process
 
 MEMORY_TICK = 0.02
-GPU_LOOK_SHARE = 0.05
-"""The pause between two looks at which GPUs are in use, as a share of the time so far."""
 # A scheduler that ends the case will tell the harness too, but may do so later.
 PREEMPTION_SECONDS = 2.0
 # For helpers that tidy up when their parent ends, such as multiprocessing's resource tracker.
@@ -50,13 +46,12 @@ class Monitor:
         self._shared_memory = shared_memory() if request.limits.memory else 0
         self._announces_exit = launch.forked and bool(request.preload)
         self._stopped: list[Process] = []
-        self._ended, self._logged_fault = math.inf, ""
-        self._next_gpu_look = 0.0 if request.mailbox or os.path.exists("/dev/dri") else math.inf
         self._clock = Clock()
         self._tree = self._follow()
         self._proof = CaseProof(self._tree, request.program, self._say)
         launch.release(self._tree.reports.folder if self._tree.reports else "")
         self._kernel = KernelWindow()
+        self._gpus = GpuWatch(self._seen, self._tree, request.mailbox, self._kernel)
 
     def _follow(self) -> Tree:
         tracer, census = Tracer(), Census(self._launch.pid, self._clock, self._output.last_words)
@@ -81,8 +76,7 @@ class Monitor:
             self._seen.seconds = self._seen.seconds or self._clock.now()
             self._clean_up()
         self._tree.close()
-        if not self._seen.stop:
-            self._logged_fault = self._kernel.fault_of(self._tree.ever())
+        self._gpus.conclude()
         self._seen.kernel_log, self._seen.out_of_memory = self._kernel.close()
         return self._summary()
 
@@ -154,9 +148,7 @@ class Monitor:
             self._limit, self._deadline = limit, since - self._clock.started + limit
         pids, quiet = tree.pids(), now - progress.last >= TICK
         tree.memory(pids)
-        if now >= self._next_gpu_look:
-            self._seen.gpus.update(*map(gpus_used, pids))
-            self._next_gpu_look = now * (1 + GPU_LOOK_SHARE)
+        self._gpus.look(pids, now)
         if quiet and self._proof.holds(pids, now):
             self._stop("deadlock")
             return
@@ -178,17 +170,22 @@ class Monitor:
 
     def _stop(self, why: Stop, limit: float = 0.0) -> None:
         self._seen.stop, self._seen.limit = why, limit
-        # Killing a process that has work on the GPU can itself be logged as its fault.
-        self._logged_fault = self._kernel.fault_of(self._tree.ever())
+        self._gpus.conclude()
         self._note_end()
         with self._clock.paused():
             self._stopped = processes = self._tree.capture_all()
+        dumping = self._gpus.ask_for_dumps(processes) if why != "interrupted" else set()
+        if dumping:
+            # What they do and say from here on is our doing.
+            self._output.close()
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"
-        self._tree.kill([each.pid for each in processes if tracker not in procfs.read(each.pid, "cmdline")])
+        others = (each.pid for each in processes if each.pid not in dumping)
+        self._tree.kill([pid for pid in others if tracker not in procfs.read(pid, "cmdline")])
+        self._gpus.read_dumps(dumping, self._wait)
 
     def _note_end(self) -> None:
-        self._seen.seconds, self._ended = self._clock.now(), time.monotonic()
+        self._seen.seconds = self._clock.now()
         self._channel.send(Provisional(self._summary()))
 
     def _await_preemption(self, seconds: float) -> None:
@@ -218,11 +215,8 @@ class Monitor:
 
     def _summary(self) -> Observation:
         seen, tree, log = self._seen, self._tree, self._output.log
-        apply_notes(seen, self._launch.notes)
-        seen.gpu_error = ""
-        if mailbox := self._launch.request.mailbox:
-            read_mailbox(mailbox, seen, min(self._ended, time.monotonic()))
-        seen.gpu_error = seen.gpu_error or self._logged_fault
+        if not self._output.closed:
+            apply_notes(seen, self._launch.notes)
         seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.root_death
         seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
         seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets

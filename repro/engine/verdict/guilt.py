@@ -34,6 +34,10 @@ def add_guilt(result: Result, seen: Observation) -> None:
     said += [misuse_in_words(misuse)] if misuse else []
     said += [f"`{asserted.condition}` failed"] if asserted.condition else []
     said += [f"in kernel {result.kernel}"] if result.kernel else [f"in {call.function}"] if call else []
+    running = seen.kernels.get(evidence.processes[0].pid, ()) if evidence.processes else ()
+    if result.outcome is Outcome.HANG and len(running) == 1:
+        result.kernel = short_name(*running)
+        said.append(f"kernel {result.kernel} was running")
     said += [f"which was recorded at {call.recorded}"] if call and call.recorded else []
     if result.located:
         said += _stand_at_the_cause(result, call, seen.script)
@@ -101,9 +105,9 @@ def _stand_at_the_cause(result: Result, call: GpuCall | None, script: str) -> li
     if process is None:
         return []
     threads = process.threads
-    caller = next((thread for thread in threads if call and thread.tid == call.tid), threads[0])
-    if call and not (caller.tid == call.tid or caller.faulted):
-        return []
+    callers = [each for each in threads if call and each.tid == call.tid]
+    # Without ptrace, a thread that has no Python frames is not listed.
+    caller = next(iter(callers or [each for each in threads if each.faulted]), Thread(tid=0))
     if not result.outcome.crashed:
         threads.sort(key=lambda thread: thread is not caller)
     if call and call.error:
