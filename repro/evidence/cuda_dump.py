@@ -5,10 +5,11 @@ The tables are those of the toolkit's `cudacoredump.h`.
 
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 from repro.evidence.demangling import demangled_kernel
 from repro.machine.driver_files import find_library
@@ -54,24 +55,24 @@ def running_kernels(folder: str, pid: int) -> set[str]:
 
     names = set()
     with suppress(OSError, ELFError), Path(folder, f"{pid}.dump").open("rb") as file:
-        sections = list(ELFFile(file).iter_sections())
-
-        def entries(kind: int) -> list[tuple[int, int, bytes]]:
-            tables = ((number, each) for number, each in enumerate(sections) if each["sh_type"] == kind)
-            return [
-                (number, index, data[index * size :][:size])
-                for number, table in tables
-                for data, size in [(table.data(), table["sh_entsize"])]
-                for index in range(len(data) // size)
-            ]
-
-        images = {(each["sh_link"], each["sh_info"]): each for each in sections if each["sh_type"] == _IMAGE}
-        modules = {
-            struct.unpack_from("Q", data)[0]: (table, index) for table, index, data in entries(_MODULES)
+        sections: list[Any] = list(ELFFile(file).iter_sections())
+        # An image belongs to a row of a table of modules, and a grid names its module and its code's address.
+        images: dict[object, Any] = {
+            (each["sh_link"], each["sh_info"]): each for each in sections if each["sh_type"] == _IMAGE
         }
-        for address, module in {_GRID.unpack_from(data) for *_, data in entries(_GRIDS)}:
-            image = images.get(modules.get(module, (0, 0)))
-            for table in ELFFile(BytesIO(image.data())).iter_sections("SHT_SYMTAB") if image else ():
-                functions = (each for each in table.iter_symbols() if each["st_info"]["type"] == "STT_FUNC")
-                names |= {demangled_kernel(each.name) for each in functions if each["st_value"] == address}
+        modules = {struct.unpack_from("Q", row)[0]: place for place, row in _rows(sections, _MODULES)}
+        for address, module in {_GRID.unpack_from(row) for _, row in _rows(sections, _GRIDS)}:
+            image = images.get(modules.get(module))
+            table: Any = image and ELFFile(BytesIO(image.data())).get_section_by_name(".symtab")
+            functions = (
+                s for s in (table.iter_symbols() if table else ()) if s["st_info"]["type"] == "STT_FUNC"
+            )
+            names |= {demangled_kernel(each.name) for each in functions if each["st_value"] == address}
     return names
+
+
+def _rows(sections: list[Any], kind: int) -> Iterator[tuple[object, bytes]]:
+    for number, table in enumerate(sections):
+        if table["sh_type"] == kind:
+            data, size = table.data(), table["sh_entsize"]
+            yield from (((number, at // size), data[at : at + size]) for at in range(0, len(data), size))

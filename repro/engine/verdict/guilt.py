@@ -14,6 +14,7 @@ from repro.evidence.symbols import is_system, library_name, short_name
 from repro.model import Frame, GpuCall, Outcome, Process, Result, Thread
 
 _DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|intelocl)")
+_LOST = re.compile(r"DEVICE_LOST|0x70000001|1879048193|OUT_OF_RESOURCES|INVALID_COMMAND_QUEUE|EXEC_STATUS_ERROR")
 _BACKWARD = re.compile(r"(\w+Backward\d*)::apply")
 
 
@@ -49,6 +50,10 @@ def add_guilt(result: Result, seen: Observation) -> None:
 def _may_have_surfaced(result: Result, seen: Observation) -> bool:
     if result.outcome is Outcome.GPU_FAULT or (result.outcome.crashed and seen.gpu_error):
         return True
+    if result.outcome is Outcome.ERROR and result.cause:
+        # OpenCL, and Intel's older drivers, cannot be asked afterwards whether the GPU was lost.
+        loaded = any(library.runtime in ("OpenCL", "Level Zero") for library in result.evidence.libraries)
+        return loaded and bool(_LOST.search(result.cause.message))
     frames = telling_frames(result.evidence)
     if result.outcome.crashed and "from GPU" in result.evidence.last_words:
         # Intel's driver aborts on a thread of its own when a kernel has faulted.

@@ -14,11 +14,7 @@ _MEMORY_FAULTS = (Outcome.SEGFAULT, Outcome.ABORT, Outcome.BUS_ERROR)
 
 
 def is_worth_locating(result: Result) -> bool:
-    # OpenCL cannot be asked about a fault afterwards, so one may hide behind any exception.
-    on_opencl = any(library.runtime == "OpenCL" for library in result.evidence.libraries)
-    return (
-        result.surfaced or result.outcome in _MEMORY_FAULTS or (result.outcome is Outcome.ERROR and on_opencl)
-    ) and not result.located
+    return (result.surfaced or result.outcome in _MEMORY_FAULTS) and not result.located
 
 
 def with_aids(case: Case, first: Result | None = None) -> Case:

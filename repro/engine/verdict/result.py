@@ -65,13 +65,9 @@ def settle(forked: Result, fresh: Result) -> Result:
     """The fresh run decides, except that a crash or a GPU's fault is never dropped."""
     if forked.outcome is fresh.outcome or forked.signature == fresh.signature:
         return fresh
-    kept, other = (forked, fresh) if _is_a_fault(forked) and not _is_a_fault(fresh) else (fresh, forked)
+    other, kept = sorted((forked, fresh), key=lambda run: (run.outcome.crashed, run.outcome is Outcome.GPU_FAULT))
     warning = f"the runs disagree: {forked.outcome} when forked, {fresh.outcome} in a fresh interpreter"
     return replace(kept, other_run=other, warnings=[*kept.warnings, warning])
-
-
-def _is_a_fault(result: Result) -> bool:
-    return result.outcome.crashed or result.outcome is Outcome.GPU_FAULT
 
 
 def _add_evidence(result: Result, seen: Observation, death: Death | None) -> None:
