@@ -14,7 +14,9 @@ from repro.evidence.symbols import is_system, library_name, short_name
 from repro.model import Frame, GpuCall, Outcome, Process, Result, Thread
 
 _DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|intelocl)")
-_LOST = re.compile(r"DEVICE_LOST|0x70000001|1879048193|OUT_OF_RESOURCES|INVALID_COMMAND_QUEUE|EXEC_STATUS_ERROR")
+_LOST = re.compile(
+    r"DEVICE_LOST|0x70000001|1879048193|OUT_OF_RESOURCES|INVALID_COMMAND_QUEUE|EXEC_STATUS_ERROR"
+)
 _BACKWARD = re.compile(r"(\w+Backward\d*)::apply")
 
 

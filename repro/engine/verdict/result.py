@@ -65,7 +65,9 @@ def settle(forked: Result, fresh: Result) -> Result:
     """The fresh run decides, except that a crash or a GPU's fault is never dropped."""
     if forked.outcome is fresh.outcome or forked.signature == fresh.signature:
         return fresh
-    other, kept = sorted((forked, fresh), key=lambda run: (run.outcome.crashed, run.outcome is Outcome.GPU_FAULT))
+    other, kept = sorted(
+        (forked, fresh), key=lambda run: (run.outcome.crashed, run.outcome is Outcome.GPU_FAULT)
+    )
     warning = f"the runs disagree: {forked.outcome} when forked, {fresh.outcome} in a fresh interpreter"
     return replace(kept, other_run=other, warnings=[*kept.warnings, warning])
 
