@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import outcomes, scripts, suites
+from benchmarks import locate, outcomes, scripts, suites
 from benchmarks.bench import AS_FOR_USERS, CHECKOUT, Bench
 
 
@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "cases": scripts.cases,
     "scale": scripts.scale,
     "evidence": scripts.evidence,
+    "locate": locate.locate,
     "forked": suites.forked,
     "faulty": suites.faulty,
     "unrelated": suites.unrelated,

@@ -61,3 +61,10 @@ EXPORT int clInitLayer(unsigned count, void **target, unsigned *filled, void ***
     HOOK(READ), HOOK(WRITE), HOOK(COPY), HOOK(FILL), HOOK(LAUNCH), HOOK(TASK), HOOK(NEW_EVENT), HOOK(SET_EVENT);
     return 0;
 }
+
+/* A newer loader wants these two instead. */
+EXPORT int clInitLayerWithProperties(unsigned count, void **target, unsigned *filled, void ***layer, void *none) {
+    return clInitLayer(count, target, filled, layer);
+}
+
+EXPORT int clDeinitLayer(void) { return 0; }

@@ -1,0 +1,144 @@
+"""The first run's verdict, on a stand-in for CUDA's driver. `tests/real_gpu` has the real one."""
+
+import struct
+
+import pytest
+from gpu_trees import shared_library
+from support import make_case
+
+from repro.evidence.cuda_dump import running_kernels
+from repro.evidence.gpu_use import busy_card
+from repro.model import Outcome
+from repro.reports.text import describe
+
+# Like the real one, it keeps a context's error for good.
+DRIVER = """
+static int error;
+void work(int status) { error = status; }
+int cuStreamQuery(void *stream) { return error; }
+int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { *active = 0; return 0; }
+int cuGetErrorName(int status, const char **name) {
+    *name = status == 710 ? "CUDA_ERROR_ASSERT" : "CUDA_ERROR_ILLEGAL_ADDRESS";
+    return 0;
+}
+"""
+START = "import ctypes, multiprocessing, subprocess, sys; cuda = ctypes.CDLL('libcuda.so.1')\n"
+ASSERT = (
+    "cuda.work(710)\nprint('Indexing.cu:1500: void at::native::{}(TensorInfo<T>) [with T = float]: "
+    "block: [0,0,0], thread: [1,0,0] Assertion `{}` failed.', file=sys.stderr)\n"
+)
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cuda")
+    shared_library(folder / "libcuda.so.1", DRIVER)
+    return str(folder)
+
+
+@pytest.fixture
+def on_gpu(session, script, driver):
+    def run(source, fork=False, command=""):
+        path = script(START + source)
+        case = make_case(
+            "case.py", not command and str(path), command.format(path), env={"LD_LIBRARY_PATH": driver}
+        )
+        return session.run(case, fork=fork)
+
+    return run
+
+
+@pytest.mark.parametrize("how", [{}, {"fork": True}, {"command": "python {} | cat"}])
+def test_a_fault_that_python_never_noticed_is_no_pass(on_gpu, how):
+    result = on_gpu("cuda.work(700)", **how)
+    assert (result.outcome, result.line) == (Outcome.GPU_FAULT, None)
+    assert result.signature == "gpu_fault: CUDA_ERROR_ILLEGAL_ADDRESS"
+    assert "to find the cause: " in describe(result)
+
+
+def test_the_line_that_raised_is_only_where_it_surfaced(on_gpu):
+    result = on_gpu("cuda.work(700)\nraise RuntimeError('CUDA error')")
+    assert (result.outcome, result.line, result.surfaced, result.located) == (
+        Outcome.GPU_FAULT,
+        3,
+        True,
+        False,
+    )
+    assert result.cause.then.exception == "RuntimeError"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "child = multiprocessing.get_context('fork').Process(target=cuda.work, args=[700])\n"
+        "child.start(); child.join()",
+        "subprocess.run([sys.executable, '-c', 'import ctypes; ctypes.CDLL(\"libcuda.so.1\").work(700)'])",
+    ],
+)
+def test_a_childs_fault_counts(on_gpu, source):
+    assert on_gpu(source).outcome is Outcome.GPU_FAULT
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome"),
+    [
+        ("raise RuntimeError('CUDA error: device-side assert triggered')", Outcome.ERROR),
+        ("cuda.work(2)  # out of memory", Outcome.PASS),
+        ("cuda.work(600)  # a kernel that is still running", Outcome.PASS),
+        ("cuda.work(700)\nctypes.string_at(0)", Outcome.SEGFAULT),
+    ],
+)
+def test_neither_words_nor_other_errors_make_a_fault_and_a_signal_keeps_its_outcome(on_gpu, source, outcome):
+    assert on_gpu(source).outcome is outcome
+
+
+def test_one_cases_fault_is_not_the_next_ones(on_gpu):
+    assert [on_gpu(source).outcome for source in ("cuda.work(700)", "")] == [Outcome.GPU_FAULT, Outcome.PASS]
+
+
+def test_two_device_asserts_differ(on_gpu):
+    first, second = on_gpu(ASSERT.format("gather", "i < n")), on_gpu(ASSERT.format("nll_loss", "t >= 0"))
+    assert (first.kernel, first.evidence.failed_assert) == ("at::native::gather", "i < n")
+    assert first.signature != second.signature
+
+
+def test_a_gpu_counts_as_used_only_once_an_engine_has_worked():
+    opened = (
+        "drm-driver:\ti915\ndrm-pdev:\t0000:03:00.0\ndrm-engine-capacity-video:\t2\ndrm-engine-copy:\t0 ns\n"
+    )
+    assert busy_card(opened) == set()
+    assert busy_card(opened + "drm-engine-compute:\t1200 ns\n") == {"0000:03:00.0"}
+    assert busy_card(opened + "drm-total-cycles-ccs:\t999\ndrm-cycles-ccs:\t0\n") == set()
+    assert busy_card(opened + "drm-cycles-ccs:\t17\n") == {"0000:03:00.0"}
+
+
+def elf(*sections):
+    """Each is a type, a link, an info, the size of a row, and data. Section 1 holds the names."""
+    sections = [(0, 0, 0, 0, b""), (3, 0, 0, 0, b"\0.symtab\0"), *sections]
+    body, table = b"", b""
+    for kind, link, info, row, data in sections:
+        table += struct.pack(
+            "IIQQQQIIQQ", kind == 2, kind, 0, 0, 64 + len(body), len(data), link, info, 1, row
+        )
+        body += data
+    header = struct.pack("HHIQQQIHHHHHH", 4, 190, 1, 0, 0, 64 + len(body), 0, 64, 0, 0, 64, len(sections), 1)
+    return b"\x7fELF\x02\x01\x01".ljust(16, b"\0") + header + body + table
+
+
+def test_a_dump_names_the_kernel_of_each_grid_and_a_torn_one_none(tmp_path):
+    def module(row, *names):
+        text = b"\0" + b"\0".join(names) + b"\0"
+        symbols = (struct.pack("IBBHQQ", text.index(n), 0x12, 0, 1, 256 * i, 0) for i, n in enumerate(names))
+        return 0x80000007, 2, row, 0, elf((3, 0, 0, 0, text), (2, 2, 0, 24, b"".join(symbols)))
+
+    dump = elf(
+        (0x80000010, 0, 0, 8, struct.pack("QQ", 71, 72)),
+        module(0, b"idle", b"other"),
+        module(1, b"unused", b"_Z4spinl"),
+        (0x8000000C, 0, 0, 64, struct.pack("24xQQ24x", 256, 72)),
+    )
+    (tmp_path / "1.dump").write_bytes(dump)
+    (tmp_path / "2.dump").write_bytes(dump[:200])
+    assert [running_kernels(str(tmp_path), pid) for pid in (1, 2, 3)] == [{"spin(long)"}, set(), set()]
