@@ -12,25 +12,40 @@ from repro.model import KernelLog
 MOST_LINES = 50
 _RESET = re.compile(
     r"GPU HANG: ecode|context reset due to GPU hang|Resetting \w+ for|Engine reset:|Timedout job:"
-    r"|GPU reset|ring \S+ timeout|NVRM: Xid"
+    r"|Fence expiration time out|Engine reset failed on|Engine memory (CAT|cat) error"
+    r"|: Fault response: Unsuccessful|GT\d+: reset started|GuC Crash dump|Schedule disable failed to respond"
+    r"|page fault \(src_id:|amdgpu.* pid \d+ thread |GPU reset|ring \S+ timeout|device wedged|NVRM: Xid"
 )
-_WEDGED = re.compile(r"\b(i915|xe|amdgpu|drm)\b.*\bwedged\b|fallen off the bus|Failed to reset chip")
+# "device wedged, but ..." tells of a GPU that works again.
+_WEDGED = re.compile(
+    r"\b(i915|xe|amdgpu|drm)\b.*\bwedged\b(?!.*, but )|fallen off the bus|Failed to reset chip"
+)
 _OUT_OF_MEMORY = re.compile(r"[Oo]ut of memory: Kill|oom-kill:")
 
 # The faults that name their process. NVIDIA's other numbers tell of repairs, or of a clean-up after a kill.
+# i915's expired fence may only have waited behind another process. amdgpu names a process, then a thread.
 _FAULT_OF = re.compile(
-    r"(Xid) \(.*?\): (8|13|31|32|43|48|69|79|94|95|109|119|120), pid=(?P<nvidia>\d+)"
-    r"|(?:GPU HANG: ecode|Timedout job:).* in .* \[(?P<intel>\d+)\]"
+    r"Xid \(.*?\): (?P<xid>8|13|31|32|43|48|69|79|94|95|109|119|120), pid=(?P<nvidia>\d+)"
+    r"|GPU HANG: ecode.* in .* \[(?P<hang>\d+)\]"
     r"|\[(?P<i915>\d+)\] context reset due to GPU hang"
+    r"|Timedout job:.* in .* \[(?P<xe>\d+)\]"
+    r"|page fault \(src_id:.*?(?:\)\n.*amdgpu.*)?[Pp]rocess .* pid (?P<amdgpu>\d+) thread "
+    r"|(?P<xe_reset>GT\d+: reset started)"
 )
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def fault_of(pids: Collection[int], lines: Iterable[str]) -> str:
     """The first that the log ascribes to one of these processes, in a few steady words."""
-    for found in filter(None, map(_FAULT_OF.search, lines)):
-        if int(found["nvidia"] or found["intel"] or found["i915"]) in pids:
-            return f"Xid {found[2]}" if found[1] else "a reset after a GPU hang"
+    reset = False
+    for found in _FAULT_OF.finditer("\n".join(lines)):
+        source = found.lastgroup or ""
+        if source == "xe_reset":
+            # From here on, xe times out whichever jobs were running, the innocent too.
+            reset = True
+        elif int(found[source]) in pids and not (reset and source == "xe"):
+            words = {"nvidia": f"Xid {found['xid']}", "amdgpu": "a page fault on the GPU"}
+            return words.get(source, "a reset after a GPU hang")
     return ""
 
 

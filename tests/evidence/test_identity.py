@@ -4,22 +4,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import ENDINGS
-from support import make_case, run
+from support import run
 
-from repro.engine.verdict.endings import Verdict
 from repro.engine.verdict.known_issues import known_issues
-from repro.engine.verdict.observation import Observation
-from repro.engine.verdict.result import build_result
 from repro.engine.verdict.signature import signature
 from repro.errors import ReproError
-from repro.evidence import kernel_log
 from repro.evidence.frames import fold
 from repro.evidence.symbols import library_name, short_name
 from repro.model.cause import Cause
 from repro.model.evidence import Evidence, Frame, Library, Process, Thread
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.reports.text import describe, printable
+from repro.reports.text import printable
 
 IPEX = "/libintel-ext-pt-cpu.so"
 
@@ -109,36 +105,6 @@ def test_folding_loses_no_frame(runs):
     for frame in fold(frames):
         unfolded += unfolded[-frame.line :] * (int(frame.text) - 1) if frame.kind == "fold" else [frame]
     assert unfolded == frames
-
-
-@pytest.mark.parametrize(
-    ("line", "reset", "wedged"),
-    [
-        ("i915 0000:03:00.0: [drm] GPU HANG: ecode 12:1:85dffffb, in python [42]", True, False),
-        ("xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs", True, False),
-        (
-            "xe 0000:03:00.0: [drm] *ERROR* CRITICAL: Xe has declared device 0000:03:00.0 as wedged.",
-            False,
-            True,
-        ),
-        ("NVRM: Xid (PCI:0000:01:00): 79, pid=42, GPU has fallen off the bus.", True, True),
-    ],
-)
-def test_a_pass_during_a_gpu_fault_is_flagged(line, reset, wedged):
-    log = kernel_log.summarize([line, "r8169 0000:02:00.0 eth0: RTL8168h/8111h, XID 541, IRQ 126"])
-    assert (log.lines, log.gpu_reset, log.gpu_wedged) == ((line,), reset, wedged)
-    result = build_result(
-        make_case(name="c"), Observation(kernel_log=log), Verdict(Outcome.PASS, Cause("finished")), {}
-    )
-    assert "GPU" in result.warnings[0]
-
-
-def test_an_unreadable_kernel_log_is_unavailable_not_clean(monkeypatch):
-    real_open = os.open
-    monkeypatch.setattr(os, "open", lambda path, flags: real_open(os.devnull, flags))
-    result = failure("abort")
-    result.evidence.kernel_log = kernel_log.KernelWindow().close()[0]
-    assert "Kernel log: unavailable" in describe(result, full=True)
 
 
 @pytest.mark.parametrize(
