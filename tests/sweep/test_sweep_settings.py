@@ -52,6 +52,16 @@ def test_only_settings_for_the_loaded_libraries_are_tried():
     assert tried("MKL_ENABLE_INSTRUCTIONS", TORCH, AVX512, model="INTEL(R) XEON(R)") == ["AVX2"]
 
 
+def test_level_zero_settings_reach_both_of_sycls_adapters_and_never_hide_the_gpu():
+    loader = Library("Level Zero", "/lib/libze_loader.so.1", "")
+    v2 = [loader, Library("SYCL", "/lib/libur_adapter_level_zero_v2.so.0.12.0", "")]
+    assert tried("ONEAPI_DEVICE_SELECTOR", v2) == []
+    assert tried("UR_L0_V2_FORCE_BATCHED", v2) == tried("UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD", v2) == ["1"]
+    # Synchronous launches need the older adapter. It is tried alone only where there is a newer one.
+    assert tried("SYCL_UR_USE_LEVEL_ZERO_V2", [loader]) == ["0"]
+    assert tried("SYCL_UR_USE_LEVEL_ZERO_V2", v2) == ["0", "0"]
+
+
 def test_what_is_so_already_is_not_tried_and_a_preload_is_kept():
     assert tried("LD_LIBRARY_PATH", env={"LD_LIBRARY_PATH": None}) == []
     assert tried("LD_LIBRARY_PATH", env={"LD_LIBRARY_PATH": "/opt"}) == [None]
