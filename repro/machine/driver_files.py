@@ -13,6 +13,7 @@ _LIBRARIES: dict[str, Api] = {
     "libcuda.so.1": "CUDA",
     "libze_loader.so.1": "Level Zero",
     "libze_intel_gpu.so.1": "Level Zero",
+    "libze_intel_gpu_legacy1.so.1": "Level Zero",
     # Intel's kernel compiler is upgraded apart from the driver that calls it.
     "libigc.so.1": "Level Zero",
     "libigc.so.2": "Level Zero",

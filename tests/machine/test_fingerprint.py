@@ -112,6 +112,8 @@ def test_an_ordinary_user_outside_the_nodes_group_is_told_the_group(monkeypatch)
 
 def test_driver_versions_come_from_the_targets_of_their_links(tmp_path):
     shared_library(tmp_path / "lib/libze_intel_gpu.so.1.3.23937", "", link="libze_intel_gpu.so.1")
+    legacy = "libze_intel_gpu_legacy1.so.1"
+    shared_library(tmp_path / f"lib/{legacy}.3.30872", "", link=legacy)
     put(tmp_path / "lib32/libze_intel_gpu.so.1", "\x7fELF\x01")
     put(tmp_path / "vendors/a.icd", "libze_intel_gpu.so.1\r\n")
     put(tmp_path / "vendors/b.icd", "/nowhere/libgone.so.2\n")
@@ -122,6 +124,7 @@ def test_driver_versions_come_from_the_targets_of_their_links(tmp_path):
     found = {(file.api, file.name, file.version) for file in read_driver_files(environ)}
     assert found >= {
         ("Level Zero", "libze_intel_gpu", "1.3.23937"),
+        ("Level Zero", "libze_intel_gpu_legacy1", "1.3.30872"),
         ("OpenCL", "libze_intel_gpu", "1.3.23937"),
         ("OpenCL", "libgone", "missing"),
     }
@@ -143,6 +146,13 @@ def test_only_allowed_variables_are_recorded_and_no_secret(monkeypatch):
     machine = take_fingerprint()
     assert b"s3cr3t" not in encode(machine)
     assert machine.variables["OMP_NUM_THREADS"] == "3"
+
+
+def test_the_variables_of_intels_driver_and_loaders_are_recorded():
+    names = """UR_LOADER_USE_LEVEL_ZERO_V2 UR_ADAPTERS_FORCE_LOAD ZEX_NUMBER_OF_CCS ZEL_DRIVERS_ORDER
+    NEO_CACHE_PERSISTENT NEOReadDebugKeys"""
+    steering = dict.fromkeys(names.split(), "1")
+    assert steering_variables({**steering, "NEO4J_URI": "1", "NEO_PASSWORD": "1"}, "host") == steering
 
 
 def test_job_ids_host_names_and_homes_leave_the_paths():
