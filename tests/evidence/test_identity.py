@@ -18,6 +18,7 @@ from repro.model.result import Result
 from repro.reports.text import printable
 
 IPEX = "/libintel-ext-pt-cpu.so"
+LEVEL_ZERO = "/libze_intel_gpu.so.1"
 
 
 def failure(outcome, *frames, libraries=(), last_words="", reason="", **fields):
@@ -110,8 +111,8 @@ def test_folding_loses_no_frame(runs):
 @pytest.mark.parametrize(
     ("result", "title"),
     [
-        (failure("bus_error", native("", "/libze_intel_gpu.so.1")), "small BAR"),
         (failure("hang", Frame("python", "f", "case.py", 3, 'data.to("xpu")')), "sticks at a copy"),
+        (failure("hang", native("", LEVEL_ZERO), native("copy_", "/libtorch_xpu.so")), "sticks at a copy"),
         (
             failure("segfault", native("brgemm_inner_product_bwd_weights_t::x", "/l.so"), libraries=[IPEX]),
             "BF16",
@@ -121,6 +122,30 @@ def test_folding_loses_no_frame(runs):
 )
 def test_evidence_finds_its_known_issue(result, title):
     assert any(title in issue.title for issue in known_issues(result, lambda: "autocast"))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "library", "words", "titles"),
+    [
+        ("hang", LEVEL_ZERO, "", []),
+        ("bus_error", LEVEL_ZERO, "", ["small BAR"]),
+        ("bus_error", "/libigdrcl.so", "", ["small BAR"]),
+        (
+            "error",
+            LEVEL_ZERO,
+            "RuntimeError: zeCommandQueueSynchronize returned 0x70000001",
+            ["lost the GPU"],
+        ),
+        ("gpu_fault", LEVEL_ZERO, "failed with error: 20 (UR_RESULT_ERROR_DEVICE_LOST)", ["lost the GPU"]),
+        ("error", "/libgomp.so.1", "ld: unknown type [0x70000001] section `.eh_frame'", []),
+        ("error", "/libigdrcl.so", "clFinish failed: OUT_OF_RESOURCES", []),
+        ("abort", LEVEL_ZERO, "Segmentation fault from GPU at 0xff00ffffffe00000, ctx_id: 1", ["not mapped"]),
+    ],
+)
+def test_a_script_without_torch_gets_only_the_intel_hints_that_fit(outcome, library, words, titles):
+    frames = native("", library), Frame("python", "<module>", "copy.py", 3, "memory_copy()")
+    issues = known_issues(failure(outcome, *frames, libraries=[library], last_words=words))
+    assert all(title in issue.title for title, issue in zip(titles, issues, strict=True))
 
 
 @pytest.mark.parametrize(("torch", "mismatch"), [("2.8.0+cpu", False), ("2.7.1", True), ("2.80.0", True)])
