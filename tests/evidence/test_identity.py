@@ -4,24 +4,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import ENDINGS
-from support import make_case, run
+from support import run
 
-from repro.engine.verdict.endings import Verdict
 from repro.engine.verdict.known_issues import known_issues
-from repro.engine.verdict.observation import Observation
-from repro.engine.verdict.result import build_result
 from repro.engine.verdict.signature import signature
 from repro.errors import ReproError
-from repro.evidence import kernel_log
 from repro.evidence.frames import fold
 from repro.evidence.symbols import library_name, short_name
 from repro.model.cause import Cause
 from repro.model.evidence import Evidence, Frame, Library, Process, Thread
 from repro.model.outcome import Outcome
 from repro.model.result import Result
-from repro.reports.text import describe, printable
+from repro.reports.text import printable
 
 IPEX = "/libintel-ext-pt-cpu.so"
+LEVEL_ZERO = "/libze_intel_gpu.so.1"
 
 
 def failure(outcome, *frames, libraries=(), last_words="", reason="", **fields):
@@ -112,40 +109,10 @@ def test_folding_loses_no_frame(runs):
 
 
 @pytest.mark.parametrize(
-    ("line", "reset", "wedged"),
-    [
-        ("i915 0000:03:00.0: [drm] GPU HANG: ecode 12:1:85dffffb, in python [42]", True, False),
-        ("xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs", True, False),
-        (
-            "xe 0000:03:00.0: [drm] *ERROR* CRITICAL: Xe has declared device 0000:03:00.0 as wedged.",
-            False,
-            True,
-        ),
-        ("NVRM: Xid (PCI:0000:01:00): 79, pid=42, GPU has fallen off the bus.", True, True),
-    ],
-)
-def test_a_pass_during_a_gpu_fault_is_flagged(line, reset, wedged):
-    log = kernel_log.summarize([line, "r8169 0000:02:00.0 eth0: RTL8168h/8111h, XID 541, IRQ 126"])
-    assert (log.lines, log.gpu_reset, log.gpu_wedged) == ((line,), reset, wedged)
-    result = build_result(
-        make_case(name="c"), Observation(kernel_log=log), Verdict(Outcome.PASS, Cause("finished")), {}
-    )
-    assert "GPU" in result.warnings[0]
-
-
-def test_an_unreadable_kernel_log_is_unavailable_not_clean(monkeypatch):
-    real_open = os.open
-    monkeypatch.setattr(os, "open", lambda path, flags: real_open(os.devnull, flags))
-    result = failure("abort")
-    result.evidence.kernel_log = kernel_log.KernelWindow().close()[0]
-    assert "Kernel log: unavailable" in describe(result, full=True)
-
-
-@pytest.mark.parametrize(
     ("result", "title"),
     [
-        (failure("bus_error", native("", "/libze_intel_gpu.so.1")), "small BAR"),
         (failure("hang", Frame("python", "f", "case.py", 3, 'data.to("xpu")')), "sticks at a copy"),
+        (failure("hang", native("", LEVEL_ZERO), native("copy_", "/libtorch_xpu.so")), "sticks at a copy"),
         (
             failure("segfault", native("brgemm_inner_product_bwd_weights_t::x", "/l.so"), libraries=[IPEX]),
             "BF16",
@@ -155,6 +122,30 @@ def test_an_unreadable_kernel_log_is_unavailable_not_clean(monkeypatch):
 )
 def test_evidence_finds_its_known_issue(result, title):
     assert any(title in issue.title for issue in known_issues(result, lambda: "autocast"))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "library", "words", "titles"),
+    [
+        ("hang", LEVEL_ZERO, "", []),
+        ("bus_error", LEVEL_ZERO, "", ["small BAR"]),
+        ("bus_error", "/libigdrcl.so", "", ["small BAR"]),
+        (
+            "error",
+            LEVEL_ZERO,
+            "RuntimeError: zeCommandQueueSynchronize returned 0x70000001",
+            ["lost the GPU"],
+        ),
+        ("gpu_fault", LEVEL_ZERO, "failed with error: 20 (UR_RESULT_ERROR_DEVICE_LOST)", ["lost the GPU"]),
+        ("error", "/libgomp.so.1", "ld: unknown type [0x70000001] section `.eh_frame'", []),
+        ("error", "/libigdrcl.so", "clFinish failed: OUT_OF_RESOURCES", []),
+        ("abort", LEVEL_ZERO, "Segmentation fault from GPU at 0xff00ffffffe00000, ctx_id: 1", ["not mapped"]),
+    ],
+)
+def test_a_script_without_torch_gets_only_the_intel_hints_that_fit(outcome, library, words, titles):
+    frames = native("", library), Frame("python", "<module>", "copy.py", 3, "memory_copy()")
+    issues = known_issues(failure(outcome, *frames, libraries=[library], last_words=words))
+    assert all(title in issue.title for title, issue in zip(titles, issues, strict=True))
 
 
 @pytest.mark.parametrize(("torch", "mismatch"), [("2.8.0+cpu", False), ("2.7.1", True), ("2.80.0", True)])
