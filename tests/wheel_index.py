@@ -51,6 +51,9 @@ class Index(ThreadingHTTPServer):
         """The wheels that were asked for whole."""
         self.login = None
         self.ranges = True
+        self.lists_projects = False
+        self.missing = 404
+        """The status for a project or file that is not here."""
         self.intercept = lambda path, whole: None
         """May wait, or return a status to answer with."""
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -94,8 +97,11 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(
                 200, index.page(name), {"Content-Type": "text/html", "Cache-Control": "no-store"}
             )
+        if self.path == "/simple/" and index.lists_projects:
+            links = "".join(f'<a href="{project}/">{project}</a>' for project in index.projects)
+            return self.answer(200, links.encode(), {"Content-Type": "text/html"})
         if name not in index.files:
-            return self.answer(404)
+            return self.answer(index.missing)
         data = index.files[name]
         if span:
             start, end = int(span[1]), min(int(span[2]), len(data) - 1)

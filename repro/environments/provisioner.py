@@ -41,11 +41,15 @@ class Provisioner:
         self._locks: dict[str, Lock] = {}
         self._checked: set[tuple[object, str]] = set()
         uv = Uv(read_indexes(choice.index, choice.find_links), self.cache.root / "uv", offline=choice.offline)
+        self._access = uv.access
+        self._access.expect(self._specs)
         self.locker = Locker(uv, self.cache.root)
         self._builder = Builder(uv, self.cache, cache_budget(choice.cache_budget), self._notify_once)
 
     def requirements(self, case: Case, more: Mapping[str, Requirement] | None = None) -> Requirements:
-        return requirements_of(case, self.choice, {**self._specs, **(more or {})}, self._report)
+        asked = requirements_of(case, self.choice, {**self._specs, **(more or {})}, self._report)
+        self._access.expect(Requirement(text).name for text in asked.needed)
+        return asked
 
     def prepare(self, case: Case) -> tuple[Case, str]:
         requirements = self.requirements(case)

@@ -82,6 +82,15 @@ def test_untestable_releases_leave_a_range_and_each_says_why(publish, index, bis
     assert [word in why for word, why in zip(words, answer["untestable"].values(), strict=True)] == [True] * 6
 
 
+def test_a_wheel_that_is_listed_but_refused_is_untestable(publish, index, bisect):
+    publish(FINE, FINE, CRASH, CRASH)
+    # One is refused when uv reads its metadata, the other only when it is downloaded.
+    index.intercept = lambda path, whole: 403 if "lib-1.1" in path or (whole and "lib-1.2" in path) else None
+    answer = bisect("lib==1.0", "lib==1.3", status=1)
+    assert pair(answer) == ("1.0", "1.3")
+    assert ["403 Forbidden" in why for why in answer["untestable"].values()] == [True, True]
+
+
 def test_a_different_crash_on_the_way_does_not_move_the_answer(publish, bisect):
     publish(FINE, FINE, ABORT, FINE, CRASH)
     answer = bisect("lib==1.0", "lib==1.4")

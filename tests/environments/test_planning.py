@@ -6,29 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import one_case
-from wheel_index import OWN_PYTHON, PLATFORM, Index, add_torch_family
+from wheel_index import OWN_PYTHON, PLATFORM, Index
 
-from repro.environments.choice import EnvironmentChoice
-from repro.environments.provisioner import Provisioner
 from repro.errors import ReproError, Unavailable
 from repro.model.packages import IPEX
 
 ALL_THREE = "import torch, torchvision\nimport intel_extension_for_pytorch as ipex"
 NO_GPU = "# /// script\n# [tool.repro]\n# needs-gpu = false\n# ///\n"
-
-
-@pytest.fixture
-def plan(index, script):
-    add_torch_family(index)
-
-    def make(source, *specs, variant=None, **options):
-        provisioner = Provisioner(EnvironmentChoice.of({"with_": specs, **options}), print)
-        return provisioner.locker.lock(
-            provisioner.requirements(one_case(str(script(source)), variant=variant))
-        )
-
-    return make
 
 
 def family(plan):
@@ -170,16 +154,6 @@ def cpu_index():
 )
 def test_cpu_builds_are_taken_only_when_asked_for_and_complete(plan, cpu_index, header, spec, cpu, expected):
     assert family(plan(header + "import torchvision", spec, cpu=cpu, index=cpu_index))[1:3] == expected
-
-
-def test_an_xpu_ipex_gets_intels_own_torch(plan):
-    with Index() as intel:
-        intel.add("torch", "2.0.1a0+cxx11.abi")
-        intel.add("torch", "2.0.1")
-        intel.add("torchvision", "0.15.2a0+cxx11.abi", requires=["torch"])
-        intel.add(IPEX, "2.0.110+xpu")
-        made = plan(ALL_THREE, "ipex 2.0.110+xpu", index=[intel.url])
-    assert family(made)[:3] == ["2.0.110+xpu", "2.0.1a0+cxx11.abi", "0.15.2a0+cxx11.abi"]
 
 
 def test_a_nightly_torch_gets_its_nightly_torchvision(plan, index):

@@ -21,7 +21,7 @@ from remotezip import RemoteZip, RemoteZipError
 from urllib3.exceptions import HTTPError
 
 from repro.environments.cache.cache import Cache
-from repro.environments.indexes.catalog import TIMEOUT, open_session
+from repro.environments.indexes.access import TIMEOUT, open_session
 from repro.environments.indexes.settings import Indexes
 from repro.environments.resolve.lock import Lock, Requirements, Wheel
 

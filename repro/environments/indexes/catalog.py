@@ -3,35 +3,27 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from operator import attrgetter
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-import requests
 from msgspec import Struct
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
-from pypi_simple import (
-    ACCEPT_JSON_PREFERRED,
-    PYPI_SIMPLE_ENDPOINT,
-    DistributionPackage,
-    ProjectPage,
-    UnsupportedContentTypeError,
-)
-from requests.adapters import HTTPAdapter
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, ProjectPage
 
 from repro.digest import digest
 from repro.disk import replace_file, writing
+from repro.environments.indexes.access import UNREADABLE, Access, page_address
 from repro.environments.indexes.settings import Indexes
 from repro.environments.indexes.uv import NotInIndex
 from repro.errors import ReproError
 from repro.model.packages import WELL_KNOWN_IMPORTS
 
-TIMEOUT = (10, 60)
 _BELOW_TORCH = re.compile(r"nvidia-[a-z-]+-cu\d+|(pytorch-)?triton(-xpu|-rocm)?")
 
 
@@ -76,26 +68,16 @@ def _platforms() -> frozenset[str]:
     return frozenset((*tags.platform_tags(), "any"))
 
 
-def open_session(indexes: Indexes, address: str) -> requests.Session:
-    """Logs in only where the address is on the host of an index that has credentials."""
-    session = requests.Session()
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(max_retries=2))
-    server = attrgetter("scheme", "hostname", "port")
-    for known in map(urlsplit, (address, indexes.default or "", *indexes.extra, *indexes.folders)):
-        if "@" in known.netloc and server(known) == server(urlsplit(address)):
-            session.auth = (unquote(known.username or ""), unquote(known.password or ""))
-            break
-    return session
-
-
 def local_path(address: str) -> Path | None:
     return Path(unquote(urlsplit(address).path)) if address.startswith("file:") else None
 
 
 class Catalog:
-    def __init__(self, indexes: Indexes, folder: Path, *, offline: bool) -> None:
+    def __init__(
+        self, indexes: Indexes, folder: Path, *, offline: bool, access: Access | None = None
+    ) -> None:
         self._indexes = indexes
+        self._access = access or Access(indexes)
         self._folder = folder
         self._offline = offline
         self._known: dict[str, list[Release]] = {}
@@ -103,22 +85,25 @@ class Catalog:
     def releases(self, name: str) -> list[Release]:
         """Oldest first; empty for a package that no index has."""
         if name not in self._known:
+            self._access.expect([name])
             self._known[name] = self._load(name)
         return self._known[name]
 
     def check_origin(self, spec: Requirement) -> None:
         """On a later index, the name of a private package may be a stranger's."""
         indexes, name = self._indexes, spec.name
-        if spec.url or name in WELL_KNOWN_IMPORTS.values() or _BELOW_TORCH.fullmatch(name):
+        # Where uv could not be left to apply first-index, it holds for every index and package.
+        strict = self._access.strategy != indexes.strategy
+        if spec.url or (not strict and (name in WELL_KNOWN_IMPORTS.values() or _BELOW_TORCH.fullmatch(name))):
             return
-        pages = [self._page(f"{index.rstrip('/')}/{name}/", name, extra=True) for index in indexes.private]
-        if not any(pages):
+        guarded = (self._project(index, name) for index in (indexes.extra if strict else indexes.private))
+        if not (pages := [*islice(filter(None, guarded), 1 if strict else None)]):
             return
         pages += (self._page(folder, name) for folder in indexes.folders)
         own = [release.version for release in _releases(name, iter(pages))]
         if not any(spec.specifier.contains(version, prereleases=True) for version in own):
             raise NotInIndex(
-                f"your --index has {name} {', '.join(own[-5:])} but not {name}{spec.specifier}, and "
+                f"your index has {name} {', '.join(own[-5:])} but not {name}{spec.specifier}, and "
                 "a later index's may be a stranger's. To trust it, set UV_INDEX_STRATEGY=unsafe-first-match"
             )
 
@@ -141,31 +126,25 @@ class Catalog:
         indexes = self._indexes
         yield [file for folder in indexes.folders for file in self._page(folder, name)]
         for index in () if indexes.no_index else (*indexes.extra, indexes.default or PYPI_SIMPLE_ENDPOINT):
-            files = self._page(f"{index.rstrip('/')}/{name}/", name, extra=index in indexes.extra)
+            files = self._project(index, name)
             yield files
             if files and indexes.strategy == "first-index":
                 return
 
-    def _page(self, address: str, name: str, *, extra: bool = False) -> list[DistributionPackage]:
+    def _project(self, index: str, name: str) -> list[DistributionPackage]:
+        return self._page(page_address(index, name), name, index)
+
+    def _page(self, address: str, name: str, index: str = "") -> list[DistributionPackage]:
         try:
             if path := local_path(address):
                 return _local_page(path, name)
-            with open_session(self._indexes, address) as session:
-                response = session.get(address, headers={"Accept": ACCEPT_JSON_PREFERRED}, timeout=TIMEOUT)
-            # PyTorch's indexes lie in a bucket, which answers 403 for a package that it lacks.
-            bucket = extra and response.status_code == 403 and "<Code>AccessDenied" in response.text
-            if response.status_code == 404 or bucket:
-                return []
-            if response.ok:
+            if (response := self._access.get(address)).ok:
                 return ProjectPage.from_response(response, name).packages
-            problem = f"it answers {response.status_code} {response.reason}"
-            problem += "; check the credentials" if response.status_code in (401, 403) else ""
-        except (OSError, ValueError, UnsupportedContentTypeError) as error:
-            cause: BaseException = error
-            while deeper := cause.__cause__ or cause.__context__:
-                cause = deeper
-            problem = f"{cause}; --offline uses what is cached"
-        raise ReproError(self._indexes.scrub(f"cannot reach the index at {address}: {problem}"))
+        except UNREADABLE as error:
+            raise self._access.failure(address, error) from None
+        if self._access.means_missing(index, response.status_code):
+            return []
+        raise self._access.failure(address, response.status_code)
 
 
 def _local_page(path: Path, name: str) -> list[DistributionPackage]:

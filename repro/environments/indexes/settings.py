@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -16,8 +17,9 @@ from repro.disk import read_text
 from repro.errors import ReproError
 from repro.secrets import without_credentials
 
+_PYTORCH = "download.pytorch.org"
 # They also have a few old releases of what torch depends on.
-_PUBLIC_BUILDS = ("download.pytorch.org", "pytorch-extension.intel.com", "developer.intel.com")
+_PUBLIC_BUILDS = (_PYTORCH, "pytorch-extension.intel.com", "developer.intel.com")
 
 
 class Indexes(Struct, frozen=True, kw_only=True):
@@ -31,6 +33,14 @@ class Indexes(Struct, frozen=True, kw_only=True):
     strategy: str = "first-index"
     private: tuple[str, ...] = ()
     """Those of `extra` whose packages no later index may supply."""
+    ignored_codes: dict[str, list[int]] = {}
+    """Each index's `ignore-error-codes`."""
+    from_files: tuple[str, ...] = ()
+    """The last of `extra`, left for uv to read: one named in a variable loses its file's settings."""
+
+    def ignored_by_uv(self, index: str) -> list[int]:
+        built_in = [403] * (urlsplit(index).hostname == _PYTORCH)
+        return self.ignored_codes.get(index, built_in) if index in self.from_files else built_in
 
     def scrub(self, text: str) -> str:
         for address in filter(None, (self.default, *self.extra, *self.folders)):
@@ -49,9 +59,8 @@ class Indexes(Struct, frozen=True, kw_only=True):
         """Variables, since every user of a machine can read a command line."""
         variables = {
             "UV_DEFAULT_INDEX": self.default,
-            "UV_INDEX": " ".join(self.extra),
+            "UV_INDEX": " ".join(index for index in self.extra if index not in self.from_files),
             "UV_FIND_LINKS": ",".join(self.folders),
-            "UV_INDEX_STRATEGY": self.strategy,
         }
         return {name: value for name, value in variables.items() if value}
 
@@ -62,6 +71,7 @@ class _Settings(Struct, kw_only=True):
     folders: list[str] = []
     no_index: bool = False
     strategy: str | None = None
+    ignored_codes: dict[str, list[int]] = {}
 
 
 def read_indexes(extra: Sequence[str] = (), folders: Sequence[str] = ()) -> Indexes:
@@ -79,13 +89,18 @@ def read_indexes(extra: Sequence[str] = (), folders: Sequence[str] = ()) -> Inde
         # This is how pip reads its own setting.
         strategy = "unsafe-best-match"
     chosen = next((s.strategy for s in layers if s.strategy), None)
+    extra = tuple(dict.fromkeys(address for s in layers for address in s.extra))
+    codes = {address: own for s in reversed(layers) for address, own in s.ignored_codes.items()}
+    from_files = tuple(dropwhile(lambda a: a not in codes or a in given.extra + uv[0].extra, extra))
     return Indexes(
         default=next((s.default for s in layers if s.default), None),
-        extra=tuple(dict.fromkeys(address for s in layers for address in s.extra)),
+        extra=extra,
         folders=tuple(dict.fromkeys(address for s in layers for address in s.folders)),
         no_index=any(s.no_index for s in layers),
         strategy=chosen or strategy,
         private=() if chosen else tuple(a for a in given.extra if urlsplit(a).hostname not in _PUBLIC_BUILDS),
+        ignored_codes=codes,
+        from_files=from_files if from_files and _uv_reads_the_same_files() else (),
     )
 
 
@@ -154,6 +169,13 @@ def _uv_files() -> Iterator[_Settings]:
             break
 
 
+def _uv_reads_the_same_files() -> bool:
+    """In a member of a workspace, uv reads the root's."""
+    above = filter(os.path.isfile, (folder / "pyproject.toml" for folder in Path.cwd().parents))
+    workspace = any("workspace" in read_text(file, "a file of settings") for file in above)
+    return not (workspace or os.environ.get("UV_PROJECT"))
+
+
 def _uv_table(table: dict[str, Any], folder: Path) -> _Settings:
     settings = _Settings(
         default=_address(table["index-url"], folder) if "index-url" in table else None,
@@ -163,6 +185,8 @@ def _uv_table(table: dict[str, Any], folder: Path) -> _Settings:
     )
     for index in table.get("index", ()):
         address = _address(index["url"], folder, index.get("name"))
+        if "ignore-error-codes" in index:
+            settings.ignored_codes[address] = [*index["ignore-error-codes"]]
         if index.get("explicit"):
             continue
         if index.get("format") == "flat":

@@ -11,6 +11,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from repro.disk import walk
+from repro.environments.indexes.access import Access
 from repro.environments.indexes.settings import Indexes
 from repro.errors import ReproError, Unavailable
 from repro.secrets.recognition import SECRET_PARAMETER
@@ -21,6 +22,9 @@ _IGNORED = re.compile(
     r"|PYTHON_PREFERENCE|NO_CACHE|CACHE_DIR|LINK_MODE|COMPILE_BYTECODE|TORCH_BACKEND|VENV_SEED|WORKING_DIR)"
 )
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|File too large|Quota exceeded")
+_REFUSED_FILE = re.compile(
+    r"\(403 Forbidden\) for url \(\S+\.(whl|tar\.gz|zip)\b|fetched from the network \(`403 Forbidden`\)"
+)
 _NETWORK = re.compile(
     r"error sending request|Request failed after"
     r"|HTTP status (server error|client error \((401|403|407|408|429))"
@@ -40,9 +44,14 @@ class NotInIndex(Unavailable):
     """No other Python would help."""
 
 
+class Withheld(Unavailable):
+    """An index lists the file, and refuses it."""
+
+
 class Uv:
     def __init__(self, indexes: Indexes, cache: Path, *, offline: bool) -> None:
         self.indexes = indexes
+        self.access = Access(indexes)
         self.offline = offline
         self._cache = cache
 
@@ -53,7 +62,7 @@ class Uv:
         command = [find_uv_bin(), *args, "--color=never", "--no-progress", "--cache-dir", self._cache]
         command += ["--offline"] * self.offline
         command += ["--no-index"] * (self.indexes.no_index and args[0] == "pip")
-        env = variables | self.indexes.uv_variables() | more
+        env = variables | self.indexes.uv_variables() | {"UV_INDEX_STRATEGY": self.access.strategy} | more
         try:
             done = subprocess.run(
                 command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=env
@@ -61,7 +70,11 @@ class Uv:
         finally:
             self._forget_secrets()
         if done.returncode:
-            raise explain(self.indexes.scrub(done.stderr), done.returncode)
+            error = explain(self.indexes.scrub(done.stderr), done.returncode)
+            if isinstance(error, Withheld):
+                # A token that has just expired is not the release's fault.
+                self.access.check(refused=True)
+            raise error
         return done
 
     def _forget_secrets(self) -> None:
@@ -86,6 +99,10 @@ def explain(errors: str, status: int) -> ReproError:
     said = said.replace(" cause: ", ": ")
     if _FULL_DISK.search(errors):
         return ReproError(f"the disk is full; try `repro envs prune` or another --cache-dir. uv says: {said}")
+    if _REFUSED_FILE.search(" ".join(errors.split())):
+        return Withheld(
+            f"the index refuses a file: it is withdrawn, or needs other credentials. uv says: {said}"
+        )
     if _NETWORK.search(errors):
         return ReproError(f"cannot reach the index; --offline uses what is cached. uv says: {said}")
     if _OF_THE_RELEASE.search(errors) and not _OF_THE_MACHINE.search(errors):

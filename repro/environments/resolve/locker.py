@@ -14,7 +14,7 @@ from packaging.version import Version
 from repro.digest import digest
 from repro.disk import replace_file, writing
 from repro.environments.indexes.catalog import Catalog
-from repro.environments.indexes.uv import NotInIndex, Uv
+from repro.environments.indexes.uv import NotInIndex, Uv, Withheld
 from repro.environments.resolve import pairing
 from repro.environments.resolve.base import read_base
 from repro.environments.resolve.lock import Base, Lock, Requirements, Wheel
@@ -29,7 +29,7 @@ from repro.secrets import without_credentials
 
 class Locker:
     def __init__(self, uv: Uv, root: Path) -> None:
-        self.catalog = Catalog(uv.indexes, root / "releases", offline=uv.offline)
+        self.catalog = Catalog(uv.indexes, root / "releases", offline=uv.offline, access=uv.access)
         self.pythons = Pythons(uv, root / "pythons")
         self._uv = uv
         self._folder = root / "plans"
@@ -55,6 +55,7 @@ class Locker:
             asked = replace(
                 asked, keep={n: v for n, v in earlier.versions.items() if n not in free} | asked.keep
             )
+        self._uv.access.check()
         lock = self._without_what_is_missing(asked, base)
         with writing(self._folder, "the lock of an environment"):
             replace_file(saved, without_credentials(msgspec.json.encode(lock).decode()).encode())
@@ -137,14 +138,14 @@ class Locker:
             self.catalog.check_origin(spec)
         notes: list[str] = []
         versions: dict[str, str] = {}
-        limits = None
+        fixed = selection.pins.keys() & BUILT_ON_TORCH
         again = True
         while again:
             pinned = {name: pin.version for name, pin in selection.pins.items()}
-            limits = _limits(asked, versions | pinned)
+            limits = _limits(asked, versions | pinned, fixed)
             wheels = self._resolve(asked, selection, python, base, limits, notes)
             versions = {wheel.name: wheel.version for wheel in wheels}
-            again = selection.settle(versions) or _limits(asked, versions | pinned) != limits
+            again = selection.settle(versions) or _limits(asked, versions | pinned, fixed) != limits
         _check_obeyed(selection.requirements(), versions)
         for wheel in (wheel for wheel in wheels if "===" in wheel.requirement):
             self.catalog.check_origin(Requirement(f"{wheel.name}==={wheel.version}"))
@@ -188,9 +189,9 @@ class Locker:
                 return solve(limits, reported)
         try:
             wheels = solve(limits, {})
-        except Unavailable:
+        except Unavailable as error:
             firm = [limit for limit in limits if limit.startswith(BUILT_ON_TORCH)]
-            if firm == limits:
+            if firm == limits or isinstance(error, Withheld):
                 raise
             wheels = solve(firm, {})
             broken = " and ".join(sorted({*limits} - {*firm}))
@@ -218,23 +219,25 @@ def _check_obeyed(requirements: list[str], versions: dict[str, str]) -> None:
             )
 
 
-def _limits(asked: Requirements, versions: dict[str, str]) -> list[str]:
-    """None for a package whose version the user has named."""
-    chosen = {name for name, text in asked.named.items() if Requirement(text).specifier}
+def _limits(asked: Requirements, versions: dict[str, str], fixed: set[str]) -> list[str]:
+    """None for a package whose version the user has named, or that is `fixed` by a report."""
+    chosen = fixed | {name for name, text in asked.named.items() if Requirement(text).specifier}
     return sorted({str(limit) for limit in pairing.undeclared_limits(versions) if limit.name not in chosen})
 
 
 def _mixed_builds(versions: dict[str, str]) -> str:
     for name in versions.keys() & BUILT_ON_TORCH:
-        if TORCH in versions and Version(versions[name]).local != Version(versions[TORCH]).local:
+        if TORCH in versions and not pairing.built_alike(versions[TORCH], versions[name]):
             return f"{name} {versions[name]} is not built like torch {versions[TORCH]}, and may not load"
     return ""
 
 
 def _remarks(asked: Requirements, lock: Lock) -> Iterator[str]:
     versions = lock.versions
-    if {IPEX, TORCH} <= versions.keys() and pairing.series(versions[IPEX]) != pairing.series(versions[TORCH]):
-        yield f"IPEX {versions[IPEX]} is not made for torch {versions[TORCH]}, and may not load"
+    if {IPEX, TORCH} <= versions.keys() and not pairing.suits(versions[IPEX], versions[TORCH]):
+        needed = pairing.xpu_torch_of(versions[IPEX])
+        remark = f"IPEX {versions[IPEX]} is not made for torch {versions[TORCH]}, and may not load"
+        yield remark + (f"; it needs torch {needed}" if needed else "")
     if "+cpu" in versions.get(TORCH, "") and not asked.cpu and "+cpu" not in asked.named.get(TORCH, ""):
         yield f"torch {versions[TORCH]} is a CPU build: it will see no GPU"
     for name, reported in asked.reported.items():

@@ -20,6 +20,19 @@ _UNDECLARED_LIMITS = (
     # Early torchvision pins no torch, so a resolver falls back to it when nothing else fits.
     (TORCH, ">=1.4", "torchvision>=0.5"),
 )
+_XPU_LABELS = ("xpu", "cxx11.abi")
+# Until 2.5 each XPU IPEX came with its own patched torch, and with a torchvision that need not pin it.
+_INTELS_BUILDS = {
+    "1.13.10": ("1.13.0a0+gitb1dde16", "0.14.1a0+0504df5"),
+    "1.13.120": ("1.13.0a0+git6c9b55e", "0.14.1a0+5e8e2f1"),
+    "2.0.110": ("2.0.1a0+cxx11.abi", "0.15.2a0+cxx11.abi"),
+    "2.1.10": ("2.1.0a0+cxx11.abi", "0.16.0a0+cxx11.abi"),
+    "2.1.20": ("2.1.0.post0+cxx11.abi", "0.16.0.post0+cxx11.abi"),
+    "2.1.30": ("2.1.0.post2+cxx11.abi", "0.16.0.post2+cxx11.abi"),
+    "2.1.40": ("2.1.0.post3+cxx11.abi", "0.16.0.post3+cxx11.abi"),
+    "2.3.110": ("2.3.1+cxx11.abi", "0.18.1+cxx11.abi"),
+    "2.5.10": ("2.5.1+cxx11.abi", "0.20.1+cxx11.abi"),
+}
 _INDEX_OF_BUILD = {
     TORCH: "https://download.pytorch.org/whl/{}",
     IPEX: "https://pytorch-extension.intel.com/release-whl/stable/{}/us/",
@@ -36,7 +49,16 @@ def undeclared_limits(versions: Mapping[str, str]) -> list[Requirement]:
         # uv takes a pre-release only of a package whose specifier names one.
         limits = [limit for limit in limits if limit.name not in BUILT_ON_TORCH]
         limits += [Requirement(f"{name}>=0.5.dev0") for name in BUILT_ON_TORCH]
-    return limits
+    return limits + (_intels_limits(versions[TORCH]) if TORCH in versions else [])
+
+
+def _intels_limits(torch: str) -> list[Requirement]:
+    """Intel's torchvision and torchaudio go with their own torch, and with no other."""
+    if vision := _intels_torchvision(torch):
+        audio = [Requirement(f"torchaudio=={torch}")] if series(torch) >= (2, 1) else []
+        return [Requirement(f"torchvision=={vision}"), *audio]
+    audios, visions = (",!=".join(column) for column in zip(*_INTELS_BUILDS.values(), strict=True))
+    return [Requirement(f"torchvision!={visions}"), Requirement(f"torchaudio!={audios}")]
 
 
 def series(version: str) -> tuple[int, int]:
@@ -44,13 +66,39 @@ def series(version: str) -> tuple[int, int]:
     return parsed.major, parsed.minor
 
 
+def _intels_torchvision(torch: str) -> str | None:
+    return dict(_INTELS_BUILDS.values()).get(torch)
+
+
+def built_alike(torch: str, other: str) -> bool:
+    return Version(torch).local == Version(other).local or other == _intels_torchvision(torch)
+
+
+def xpu_torch_of(ipex: str) -> str | None:
+    """The torch that an XPU IPEX was built for; None for any other IPEX."""
+    version = Version(ipex)
+    if version.local not in ("xpu", "gpu"):
+        return None
+    if version.base_version in _INTELS_BUILDS:
+        return _INTELS_BUILDS[version.base_version][0]
+    return f"{version.major}.{version.minor}.0{'a0' if version.local == 'gpu' else '+xpu'}"
+
+
+def suits(ipex: str, torch: str) -> bool:
+    """Within a series, a CPU IPEX takes any build, and any IPEX takes a torch built from source."""
+    needed, own = xpu_torch_of(ipex), Version(torch)
+    from_source = own.pre == ("a", 0) and not _intels_torchvision(torch)
+    fits = not needed or torch == needed or from_source or own.local == Version(needed).local == "xpu"
+    return fits and series(ipex) == series(torch)
+
+
 def torch_for_ipex(ipex: str, torches: Sequence[Release]) -> list[Release]:
     """The builds of the torch that this IPEX was made for: IPEX 1.12.100 for torch 1.12.1."""
-    same = [torch for torch in torches if series(torch.version) == series(ipex)]
-    if Version(ipex).local in ("xpu", "gpu"):
-        same = [t for t in same if _is_intel_build(t.parsed)] or same
+    same = [torch for torch in torches if suits(ipex, torch.version)]
+    if needed := xpu_torch_of(ipex):
+        same = [t for t in same if t.version == needed] or same
     else:
-        same = [t for t in same if not t.parsed.is_prerelease] or same
+        same = [t for t in same if not (t.parsed.is_prerelease or is_xpu_torch(t.version))] or same
     patch = Version(ipex).micro // 100
     nearest = min(
         (t.parsed.micro for t in same), key=lambda own: (own > patch, abs(own - patch)), default=None
@@ -59,9 +107,10 @@ def torch_for_ipex(ipex: str, torches: Sequence[Release]) -> list[Release]:
 
 
 def ipex_for_torch(torch: str, ipexes: Sequence[Release]) -> list[Release]:
-    same = [ipex for ipex in ipexes if series(ipex.version) == series(torch)]
-    xpu = _is_intel_build(Version(torch))
-    same = [ipex for ipex in same if (ipex.parsed.local in ("xpu", "gpu")) == xpu] or same
+    same = [ipex for ipex in ipexes if suits(ipex.version, torch)]
+    # A CPU IPEX has no kernels for the GPU that an XPU torch was chosen for.
+    xpu = [ipex for ipex in same if xpu_torch_of(ipex.version)]
+    same = xpu if xpu or Version(torch).local in _XPU_LABELS else same
     patch = Version(torch).micro
     nearest = min(
         (i.parsed.micro for i in same), key=lambda own: (abs(own // 100 - patch), own), default=None
@@ -69,8 +118,25 @@ def ipex_for_torch(torch: str, ipexes: Sequence[Release]) -> list[Release]:
     return [ipex for ipex in same if ipex.parsed.micro == nearest]
 
 
-def _is_intel_build(torch: Version) -> bool:
-    return torch.local in ("xpu", "cxx11.abi") or torch.pre == ("a", 0)
+def is_xpu_torch(torch: str) -> bool:
+    """Any build from source may be one."""
+    return Version(torch).local in _XPU_LABELS or Version(torch).pre == ("a", 0)
+
+
+def no_partner(leader: str, version: str, limit: str) -> Unavailable:
+    """For an IPEX without its torch, or a torch without its IPEX."""
+    name = TORCH if leader == IPEX else IPEX
+    wanted, advice = "{}.{}".format(*series(version)), ""
+    if leader == IPEX and (torch := xpu_torch_of(version)):
+        wanted, advice = torch, _index_advice(TORCH if torch.endswith("+xpu") else IPEX, "xpu")
+    elif leader == TORCH and Version(version).local in _XPU_LABELS:
+        wanted, advice = f"{wanted} for XPU", _index_advice(IPEX, "xpu")
+    fits = f" that fits {name}{limit}" if limit else ""
+    return Unavailable(f"{leader} {version} needs {name} {wanted}, and no index has one{fits}{advice}")
+
+
+def _index_advice(publisher: str, build: str) -> str:
+    return f". Such builds have their own index: --index {_INDEX_OF_BUILD[publisher].format(build)}"
 
 
 def best(releases: Sequence[Release], *, cpu: bool) -> Release:
@@ -108,8 +174,7 @@ def _unknown_version(spec: Requirement, releases: Sequence[Release]) -> str:
         intel = spec.name == IPEX or wanted.local == "cxx11.abi"
         build = "xpu" if wanted.local in ("gpu", "cxx11.abi") else wanted.local or "cpu"
         folder = f"nightly/{build}" if wanted.is_devrelease and not intel else build
-        index = _INDEX_OF_BUILD[IPEX if intel else TORCH].format(folder)
-        message += f". Such builds have their own index: --index {index}"
+        message += _index_advice(IPEX if intel else TORCH, folder)
     return message
 
 

@@ -87,33 +87,31 @@ class Selection:
         self._follow(TORCH, IPEX, ipex.version, pairing.torch_for_ipex(ipex.version, self._allowed(TORCH)))
 
     def _follow(self, name: str, leader: str, version: str, releases: list[Release]) -> None:
-        series = pairing.series(version)
-        named = name in self._asked.named
-        if name in self._kept and (
-            pairing.series(self._kept[name]) == series or (named and self._spec(name).specifier)
+        limit, kept = self._spec(name).specifier, self._kept.get(name)
+        if kept and (
+            (pairing.suits(version, kept) if name == TORCH else pairing.suits(kept, version))
+            or (name in self._asked.named and limit)
         ):
             return
         if not releases:
-            wanted = f"{name} {series[0]}.{series[1]}"
-            limit = f" that fits {self._spec(name)}" if self._spec(name).specifier else ""
-            raise Unavailable(f"{leader} {version} needs {wanted}, and no index has one{limit}")
+            raise pairing.no_partner(leader, version, str(limit))
         self._pin(releases)
 
     def settle(self, versions: dict[str, str]) -> bool:
         """Pins the builds of what uv picked. Returns whether uv must be asked again."""
-        before = dict(self.pins)
+        before, early = dict(self.pins), False
         for name in FAMILY:
             if name in versions and name not in self.pins and name not in self._direct:
-                builds = self._builds(name, versions[name])
-                label = self.pins[TORCH].parsed.local if TORCH in self.pins else None
-                if builds:
-                    same = [
-                        build for build in builds if name in BUILT_ON_TORCH and build.parsed.local == label
-                    ]
-                    self._pin(same or builds)
+                torch = self.pins.get(TORCH) if name in BUILT_ON_TORCH else None
+                if torch and TORCH not in before:
+                    # uv chose this one without the limits that follow from torch.
+                    early = True
+                elif builds := self._builds(name, versions[name]):
+                    alike = [b for b in builds if torch and pairing.built_alike(torch.version, b.version)]
+                    self._pin(alike or builds)
         if self.unpaired:
             self.pair()
-        return any(versions.get(name) != pin.version for name, pin in self.pins.items() if name not in before)
+        return early or any(versions.get(n) != pin.version for n, pin in self.pins.items() if n not in before)
 
     def requirements(self) -> list[str]:
         specs = [spec for spec in self.specs if not (spec.name == IPEX and self.unpaired)]
@@ -135,7 +133,21 @@ class Selection:
     def _builds(self, name: str, version: str) -> list[Release]:
         return [r for r in self._allowed(name) if r.parsed.public == Version(version).public]
 
+    def _for_xpu_ipex(self, torches: Sequence[Release]) -> Sequence[Release]:
+        """`torch==2.8.0` leaves the build open, and beside an XPU IPEX only an XPU one will do."""
+        ipex = self.pins[IPEX].version if IPEX in self.pins else None
+        limit = str(self._spec(TORCH).specifier)
+        reported = None if TORCH in self._asked.named else self._asked.reported.get(TORCH)
+        other_build = "+" in limit or "===" in limit or (reported and not pairing.is_xpu_torch(reported))
+        if not (ipex and pairing.xpu_torch_of(ipex)) or other_build:
+            return torches
+        own = [] if reported else pairing.torch_for_ipex(ipex, self._allowed(TORCH))
+        if xpu := own or [torch for torch in torches if pairing.is_xpu_torch(torch.version)]:
+            return xpu
+        raise pairing.no_partner(IPEX, ipex, limit)
+
     def _pin(self, releases: Sequence[Release], *, cpu: bool = False) -> Release:
+        releases = self._for_xpu_ipex(releases) if releases[0].name == TORCH else releases
         fitting = [release for release in releases if release.fits(self._python.version)]
         if not fitting:
             newest = pairing.best(releases, cpu=False)
