@@ -60,7 +60,7 @@ def test_the_pair_comes_with_evidence_a_link_and_commands_that_work(publish, ind
     assert "Responsible: lib: nothing else differs." in done.stdout
     assert "https://github.com/example/lib/compare/v1.2...v1.3" in done.stdout
     assert "lib 1.5: segfault" in done.stderr
-    commands = [shlex.split(line)[-7:] for line in done.stdout.splitlines() if ": repro run" in line]
+    commands = [shlex.split(line)[-7:] for line in done.stdout.splitlines() if ": repro run '" in line]
     assert [cli("run", *command).returncode for command in commands] == [0, 1]
 
 

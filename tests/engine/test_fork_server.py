@@ -169,7 +169,8 @@ def test_in_a_series_only_exits_overlap_and_their_crashes_count(script, tmp_path
     results = read_run(find_run(tmp_path / "results")).results
     assert [result.outcome for result in results] == ["pass"] * (count - 3) + ["segfault", "pass", "pass"]
     log = (tmp_path / "log").read_text()
-    assert log.replace("gone ", "") == "begin end " * (count + 1)
+    # The crash is confirmed, and pytest also tries to locate it.
+    assert log.replace("gone ", "") == "begin end " * (count + 1 + (command == ["pytest"]))
     assert "end begin" in log
 
 

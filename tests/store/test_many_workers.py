@@ -44,7 +44,7 @@ def run_pytest(tmp_path):
     def run(*args):
         results = tmp_path / "project/results"
         shutil.rmtree(results, ignore_errors=True)
-        command = [sys.executable, "-m", "pytest", results.parent / "suite", "-p", "no:cacheprovider", *args]
+        command = [sys.executable, "-m", "pytest", "-o", "testpaths=suite", "-p", "no:cacheprovider", *args]
         done = subprocess.run(command, cwd=results.parent, capture_output=True, text=True, timeout=120)
         return done, [read_run(folder) for folder in list_runs(results)]
 
@@ -55,17 +55,17 @@ def run_pytest(tmp_path):
 def remote_workers(tmp_path, *environments):
     """execnet's socket servers, on loopback, each in a folder of its own."""
     with ExitStack() as servers:
-        options = ["--rsyncdir", tmp_path / "project"]
+        options = []
         for number, env in enumerate(environments):
             folder = tmp_path / f"remote{number}"
-            folder.mkdir()
+            shutil.copytree(tmp_path / "project", folder / "checkout")
             command = [sys.executable, "-c", SERVER]
             server = subprocess.Popen(
                 command, cwd=folder, env=os.environ | env, stdout=subprocess.PIPE, text=True
             )
             servers.enter_context(server)
             servers.callback(server.kill)
-            options += ["--tx", f"socket=127.0.0.1:{server.stdout.readline().strip()}"]
+            options += ["--tx", f"socket=127.0.0.1:{server.stdout.readline().strip()}//chdir=checkout"]
         yield options
 
 

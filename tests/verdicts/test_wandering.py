@@ -58,9 +58,9 @@ def test_repeated_runs_show_one_failure(cli, wanderer):
 def test_an_accepted_one_keeps_the_night_green_and_a_new_crash_does_not(
     wanderer, accepted, repeat, tonight, regressed
 ):
-    repro.nightly(wanderer(accepted), repeat=repeat)
+    repro.nightly(wanderer(accepted), repeat=repeat, locate=False)
     repro.accept()
-    assert repro.nightly(wanderer(tonight), repeat=2).regressed == regressed
+    assert repro.nightly(wanderer(tonight), repeat=2, locate=False).regressed == regressed
 
 
 def test_a_bisection_and_a_scan_follow_it(cli, wanderer):
