@@ -1,12 +1,10 @@
 """The first run's verdict, on a stand-in for CUDA's driver. `tests/real_gpu` has the real one."""
 
-import struct
 
 import pytest
 from gpu_trees import shared_library
 from support import make_case
 
-from repro.evidence.cuda_dump import running_kernels
 from repro.evidence.gpu_use import busy_card
 from repro.model import Outcome
 from repro.reports.text import describe
@@ -112,33 +110,3 @@ def test_a_gpu_counts_as_used_only_once_an_engine_has_worked():
     assert busy_card(opened + "drm-engine-compute:\t1200 ns\n") == {"0000:03:00.0"}
     assert busy_card(opened + "drm-total-cycles-ccs:\t999\ndrm-cycles-ccs:\t0\n") == set()
     assert busy_card(opened + "drm-cycles-ccs:\t17\n") == {"0000:03:00.0"}
-
-
-def elf(*sections):
-    """Each is a type, a link, an info, the size of a row, and data. Section 1 holds the names."""
-    sections = [(0, 0, 0, 0, b""), (3, 0, 0, 0, b"\0.symtab\0"), *sections]
-    body, table = b"", b""
-    for kind, link, info, row, data in sections:
-        table += struct.pack(
-            "IIQQQQIIQQ", kind == 2, kind, 0, 0, 64 + len(body), len(data), link, info, 1, row
-        )
-        body += data
-    header = struct.pack("HHIQQQIHHHHHH", 4, 190, 1, 0, 0, 64 + len(body), 0, 64, 0, 0, 64, len(sections), 1)
-    return b"\x7fELF\x02\x01\x01".ljust(16, b"\0") + header + body + table
-
-
-def test_a_dump_names_the_kernel_of_each_grid_and_a_torn_one_none(tmp_path):
-    def module(row, *names):
-        text = b"\0" + b"\0".join(names) + b"\0"
-        symbols = (struct.pack("IBBHQQ", text.index(n), 0x12, 0, 1, 256 * i, 0) for i, n in enumerate(names))
-        return 0x80000007, 2, row, 0, elf((3, 0, 0, 0, text), (2, 2, 0, 24, b"".join(symbols)))
-
-    dump = elf(
-        (0x80000010, 0, 0, 8, struct.pack("QQ", 71, 72)),
-        module(0, b"idle", b"other"),
-        module(1, b"unused", b"_Z4spinl"),
-        (0x8000000C, 0, 0, 64, struct.pack("24xQQ24x", 256, 72)),
-    )
-    (tmp_path / "1.dump").write_bytes(dump)
-    (tmp_path / "2.dump").write_bytes(dump[:200])
-    assert [running_kernels(str(tmp_path), pid) for pid in (1, 2, 3)] == [{"spin(long)"}, set(), set()]

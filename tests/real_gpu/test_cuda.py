@@ -54,7 +54,6 @@ def test_a_fault_is_seen_at_first_and_then_located(cli, script, name):
     path = script(START + source)
     first, located = verdict(cli, path), verdict(cli, path, "--locate")
     assert (first["outcome"], first["surfaced"], first["located"]) == (outcome, True, False)
-    assert kernel in first["kernel"].lower() or outcome != "hang"
     assert (located["outcome"], located["located"], located["line"]) == (outcome, True, line)
     assert kernel in located["kernel"].lower()
 

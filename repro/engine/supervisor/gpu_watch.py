@@ -1,20 +1,16 @@
-"""What a case does to the GPUs: which it uses, whether it made one fault, and what one is stuck in."""
+"""What a case does to the GPUs: which it uses, and whether it made one fault."""
 
 import os
-import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 
 from repro.engine.supervisor.mailbox import read_mailbox
 from repro.engine.supervisor.tree import Tree
 from repro.engine.verdict.observation import Observation
-from repro.evidence import cuda_dump
 from repro.evidence.gpu_use import gpus_used
 from repro.evidence.kernel_log import KernelWindow
-from repro.model import Process
 
 LOOK_SHARE = 0.05
 """The pause between two looks, as a share of the time so far."""
-DUMP_SECONDS = 10.0
 
 
 class GpuWatch:
@@ -35,23 +31,3 @@ class GpuWatch:
             if self._mailbox:
                 read_mailbox(self._mailbox, self._seen)
             self._seen.gpu_error = self._seen.gpu_error or self._kernel.fault_of(self._tree.ever())
-
-    def ask_for_dumps(self, processes: Sequence[Process]) -> set[int]:
-        """Of those in which Python waits for CUDA. This ends them, once they are let go."""
-        return {
-            process.pid
-            for process in processes
-            if self._mailbox and _waits_for_cuda(process) and cuda_dump.ask(self._mailbox, process.pid)
-        }
-
-    def read_dumps(self, pids: set[int], wait: Callable[[float], None]) -> None:
-        deadline = time.monotonic() + DUMP_SECONDS
-        while pids & self._tree.pids() and time.monotonic() < deadline:
-            wait(0.02)
-        self._tree.kill(pids & self._tree.pids())
-        self._seen.kernels = {pid: cuda_dump.running_kernels(self._mailbox, pid) for pid in pids}
-
-
-def _waits_for_cuda(process: Process) -> bool:
-    files = ("\n".join(frame.file for frame in thread.frames) for thread in process.threads)
-    return any("/libcuda.so" in each and (".py" in each or "/libtorch" in each) for each in files)

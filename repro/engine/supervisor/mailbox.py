@@ -15,7 +15,6 @@ from repro.engine.channel import Request
 from repro.engine.supervisor.spawn import with_our_site
 from repro.engine.verdict.observation import Observation
 from repro.engine.worker._repro_gpus import MAILBOX
-from repro.evidence import cuda_dump
 from repro.evidence.demangling import demangled_kernel
 from repro.evidence.heap import site_text
 from repro.machine.files import read
@@ -41,9 +40,8 @@ class Mailbox(ExitStack):
         folder, limits = str(self._folder), request.limits
         if limits.writable is not None:
             limits = replace(limits, writable=(*limits.writable, folder))
-        dumps = cuda_dump.readiness(folder, request.env) if request.trace else {}
         return replace(
-            request, mailbox=folder, limits=limits, env=with_our_site(request.env) | dumps | {MAILBOX: folder}
+            request, mailbox=folder, limits=limits, env=with_our_site(request.env) | {MAILBOX: folder}
         )
 
 

@@ -174,15 +174,9 @@ class Monitor:
         self._note_end()
         with self._clock.paused():
             self._stopped = processes = self._tree.capture_all()
-        dumping = self._gpus.ask_for_dumps(processes) if why != "interrupted" else set()
-        if dumping:
-            # What they do and say from here on is our doing.
-            self._output.close()
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"
-        others = (each.pid for each in processes if each.pid not in dumping)
-        self._tree.kill([pid for pid in others if tracker not in procfs.read(pid, "cmdline")])
-        self._gpus.read_dumps(dumping, self._wait)
+        self._tree.kill([each.pid for each in processes if tracker not in procfs.read(each.pid, "cmdline")])
 
     def _note_end(self) -> None:
         self._seen.seconds = self._clock.now()
@@ -215,8 +209,7 @@ class Monitor:
 
     def _summary(self) -> Observation:
         seen, tree, log = self._seen, self._tree, self._output.log
-        if not self._output.closed:
-            apply_notes(seen, self._launch.notes)
+        apply_notes(seen, self._launch.notes)
         seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.root_death
         seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
         seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets

@@ -57,7 +57,6 @@ class Pipes:
 
     def __init__(self, pipes: dict[int, int], echo: Channel | None) -> None:
         self.log = OutputLog()
-        self.closed = False
         self._pipes = pipes
         self._echo = echo
         self._unshown = 0
@@ -74,8 +73,6 @@ class Pipes:
         return bool(data)
 
     def take(self, descriptor: int, data: bytes) -> None:
-        if self.closed:
-            return
         self.log.add(descriptor, data)
         if self._echo and data:
             # A slow terminal must not slow the case: that could turn a pass into a timeout.
@@ -111,11 +108,6 @@ class Pipes:
                 if not self.read(pipe):
                     break
         self._report_unshown()
-
-    def close(self) -> None:
-        """Whatever comes later is dropped."""
-        self.drain()
-        self.closed = True
 
     def _report_unshown(self) -> None:
         if self._echo and self._unshown:

@@ -37,10 +37,6 @@ def add_guilt(result: Result, seen: Observation) -> None:
     said += [misuse_in_words(misuse)] if misuse else []
     said += [f"`{asserted.condition}` failed"] if asserted.condition else []
     said += [f"in kernel {result.kernel}"] if result.kernel else [f"in {call.function}"] if call else []
-    running = seen.kernels.get(evidence.processes[0].pid, ()) if evidence.processes else ()
-    if result.outcome is Outcome.HANG and len(running) == 1:
-        result.kernel = short_name(*running)
-        said.append(f"kernel {result.kernel} was running")
     said += [f"which was recorded at {call.recorded}"] if call and call.recorded else []
     if result.located:
         said += _stand_at_the_cause(result, call, seen.script)
@@ -149,7 +145,8 @@ def _on_behalf_of(thread: Thread, process: Process) -> list[Frame]:
         if not libraries(thread):
             # Without ptrace there are no native frames.
             return "/torch/autograd/" in other.frames[0].file
-        return bool(libraries(thread) & libraries(other))
+        # Generated code hides its callers, so such a thread may be in any library.
+        return bool(libraries(thread) & libraries(other)) or not other.frames[0].file
 
     callers = [other for other in process.threads if _has_python(other) and waits_for_it(other)]
     return callers[0].frames if len(callers) == 1 else []

@@ -102,8 +102,6 @@ class Observation(Struct, kw_only=True):
     """The fault that a driver, or else the kernel log, ascribes to one of its processes."""
     gpu_calls: list[GpuCall] = []
     """Those that the aids were waiting for."""
-    kernels: dict[int, set[str]] = {}
-    """Those that each process had running when we stopped it, where its driver can say."""
     damaged_padding: Misuse | None = None
     """A write too close to its block for a guard to catch it in the act."""
     unguarded: str = ""
