@@ -1,5 +1,6 @@
 """Gives a case the environment that was chosen for it, and keeps that in the cache while it is in use."""
 
+import os
 import subprocess
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
@@ -95,6 +96,10 @@ class Provisioner:
         )
         workload = workload.activated(f"{built.folder}/bin", {"VIRTUAL_ENV": str(built.folder)})
         case = replace(case, workload=replace(workload, dependencies=dependencies))
+        # Intel's runtime wheels put their libraries there, and older ones expect them to be on the path.
+        if any(built.folder.glob("lib/libsycl.so*")):
+            folders = filter(None, [workload.variable("LD_LIBRARY_PATH"), f"{built.folder}/lib"])
+            case = case.with_env({"LD_LIBRARY_PATH": os.pathsep.join(folders)})
         return with_kernel_caches(case, self.cache.root, built.lock.key), built.python
 
     def _unmatched(self, lock: Lock) -> list[str]:

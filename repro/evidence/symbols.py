@@ -11,7 +11,7 @@ _SYSTEM = re.compile(
 )
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python[\d.]+t?/(?!.*-packages/)|^<frozen ")
 _BOILERPLATE = re.compile(
-    r"(std|__gnu_cxx|__cxxabiv1|__rustc|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
+    r"(std|(__)?(gnu_cxx|cxxabiv1|rustc)|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
     r"|dnnl::impl::(for_nd|parallel)"
 )
 

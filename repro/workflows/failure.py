@@ -146,13 +146,17 @@ class BySignature(Failure):
         good, failure = self.good_run, self.examples[0]
         if result.outcome is Outcome.PASS or good is None or not _exception(good):
             return result.outcome is Outcome.PASS
-        unimportable = _exception(good) in _CANNOT_IMPORT or good.phase == "import" != failure.phase
+        unimportable = cannot_import(good) or good.phase == "import" != failure.phase
         return not unimportable and not _same_error(good, failure) and _same_error(good, result)
 
 
 def resembles(crash: Result, result: Result) -> bool:
     """The same signal in the same phase, wherever it struck."""
     return crash.outcome.crashed and (result.outcome, result.phase) == (crash.outcome, crash.phase)
+
+
+def cannot_import(result: Result) -> bool:
+    return _exception(result) in _CANNOT_IMPORT
 
 
 def _is_weaker(result: Result, example: Result) -> bool:

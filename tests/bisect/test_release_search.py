@@ -336,3 +336,12 @@ def test_a_search_with_stand_ins_repeats_offline_after_the_real_wheel_was_fetche
     assert cli("run", "case.py", "--with", "lib==1.0").returncode == 0
     index.intercept = lambda *_: 503
     assert pair(bisect("lib==1.0", "lib==1.1", "--offline")) == ("1.0", "1.1")
+
+
+def test_a_package_that_is_built_against_the_subject_follows_it(publish, script, cli):
+    publish(*(f"ABI = {abi}\n{work}" for abi, work in zip("11223", [FINE] * 3 + [CRASH] * 2, strict=True)))
+    publish(*(f"import lib\nif lib.ABI != {abi}: raise ImportError" for abi in "1123"), name="binding")
+    case = script("import binding\nbinding.lib.work()")
+    done = cli("bisect", case, "--good", "lib==1.0,binding==1.0", "--bad", "lib==1.4,binding==1.3", "--json")
+    answer = json.loads(done.stdout)
+    assert (pair(answer), pair(answer, "binding")) == (("1.2", "1.3"), ("1.2", "1.2"))

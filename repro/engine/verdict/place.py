@@ -54,6 +54,8 @@ def _without_a_library(top: Frame, callers: Sequence[Frame]) -> str:
     if any("/numba/" in frame.file for frame in native):
         statement = next((frame.text for frame in callers if frame.kind == "python"), "")
         return f"code that numba generated, at `{_gist(statement)}`"
+    if top.function == NO_CODE and (entry := _entry_point(native)):
+        return f"a call through a wild pointer from {place([entry])}"
     what = "a call through a wild pointer" if top.function == NO_CODE else "generated code"
     if not native:
         return what
@@ -62,6 +64,13 @@ def _without_a_library(top: Frame, callers: Sequence[Frame]) -> str:
         # Its inner names depend on its debug symbols, and its entry point does not.
         return f"{what} from {place(same[-1:] or native)}"
     return f"{what}{where(callers, '')}" if is_system(native[0]) else f"{what} from {place(same or native)}"
+
+
+def _entry_point(native: Sequence[Frame]) -> Frame | None:
+    """Of the library that made a wild call. Which of its inner functions did changes with every compiler."""
+    named = [frame for frame in native if frame.function and not is_system(frame)]
+    inside = list(takewhile(lambda frame: frame.file == named[0].file, named))
+    return inside[-1] if inside and not library_name(native[0].file).startswith("libc.") else None
 
 
 def _gist(statement: str) -> str:

@@ -58,9 +58,9 @@ class Axis(ABC):
     def reproduction(self, point: Point, other: Point) -> tuple[Case, EnvironmentChoice]:
         """What gives this point again, with all that sets it apart from the other."""
 
-    def lacked(self) -> set[str]:
-        """The packages that the last run wanted and did not have. The next `open` has them."""
-        return set()
+    def mend(self, point: Point, result: Result) -> str:
+        """What was wrong with the environment of this run, if the next `open` gives a better one."""
+        return ""
 
 
 def summary(result: Result) -> str:

@@ -1,7 +1,7 @@
 """The releases between two ends, one build of each."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -134,6 +134,17 @@ def list_candidates(
             found[point] = Candidate(release, requirements)
     point.label += " (the other build)" * (first.version == last.version)
     return found
+
+
+def companions(subject: str, ends: Sequence[Specs], catalog: Catalog) -> Iterator[Release]:
+    """The further releases, from the first end to the last, of another package in which the ends differ."""
+    others = (name for name in ends[0] if name not in (subject, PYTHON, *FAMILY))
+    for name in (name for name in others if ends[1].get(name, ends[0][name]) != ends[0][name]):
+        releases = catalog.releases(name)
+        first, last = (_end_release(end[name], releases) for end in ends)
+        inner = _between(first, last, _within(releases, max(first.source, last.source)), nightlies=False)
+        yield from filter(None, (_like_the_ends(builds, first, last) for builds in inner.values()))
+        yield last
 
 
 def range_ends(text: str, catalog: Catalog, *, open_ended: bool) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import tempfile
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -49,7 +50,7 @@ class Prober:
                 self._session.release_environments()
                 case, python = self.axis.open(point)
                 case = replace(case, name=self._name(point), limits=self.limits)
-                result = self._session.run(case, python, review=self._review)
+                result = self._session.run(case, python, review=partial(self._review, point))
                 if result.cause and not result.cause.started:
                     raise Unavailable(result.reason)
             except Unavailable as error:
@@ -64,9 +65,9 @@ class Prober:
     def _name(self, point: Point) -> str:
         return f"{self.axis.case.name} @ {point.label}"
 
-    def _review(self, result: Result) -> Result:
-        if lacked := self.axis.lacked():
-            raise _Unsound(f"the script uses {', '.join(sorted(lacked))}, which must be fetched")
+    def _review(self, point: Point, result: Result) -> Result:
+        if flaw := self.axis.mend(point, result):
+            raise _Unsound(flaw)
         if result.outcome is Outcome.INCOMPLETE:
             self._lost += 1
             if self._lost <= MOST_LOST_RUNS:

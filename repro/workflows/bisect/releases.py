@@ -1,7 +1,8 @@
 """The releases of one package, each in an environment that differs from the others as little as it can."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,17 +12,20 @@ from packaging.requirements import Requirement
 from repro.digest import digest
 from repro.environments.cache.stand_ins import StandIns
 from repro.environments.choice import EnvironmentChoice
+from repro.environments.indexes.catalog import Release
 from repro.environments.provisioner import Provisioner
 from repro.environments.resolve.lock import Lock
 from repro.environments.resolve.pairing import series
 from repro.environments.resolve.specs import parse_specs
-from repro.model import Case
+from repro.errors import Unavailable
+from repro.model import Case, Result
 from repro.model.imports import find_imports
 from repro.model.packages import FAMILY, PYTHON
 from repro.workflows.bisect.axis import Axis, Point
-from repro.workflows.bisect.candidates import list_candidates, parse_ends
+from repro.workflows.bisect.candidates import companions, list_candidates, parse_ends
 from repro.workflows.bisect.kept_versions import versions_to_keep
 from repro.workflows.bisect.resume import file_times
+from repro.workflows.failure import cannot_import
 
 
 class Releases(Axis):
@@ -39,9 +43,10 @@ class Releases(Axis):
         need_ends: bool,
     ) -> None:
         self.case, self._provisioner, locker = case, provisioner, provisioner.locker
-        self.subject, *ends = parse_ends(first, last)
+        self.subject, *self._ends = parse_ends(first, last)
+        self._untried: dict[Point, Iterator[Release]] = {}
         found = list_candidates(
-            self.subject, ends, locker.catalog, partial(provisioner.requirements, case), nightlies
+            self.subject, self._ends, locker.catalog, partial(provisioner.requirements, case), nightlies
         )
         self.points = list(found)
         self._candidates = {point: candidate for point, candidate in found.items() if candidate}
@@ -67,8 +72,34 @@ class Releases(Axis):
             self.case, self._requirements[point], self._lock(point), self._stand_ins
         )
 
-    def lacked(self) -> set[str]:
-        return self._stand_ins.opened() if self._stand_ins else set()
+    def mend(self, point: Point, result: Result) -> str:
+        if self._stand_ins and (lacked := self._stand_ins.opened()):
+            return f"the script uses {', '.join(sorted(lacked))}, which must be fetched"
+        first, *inner, last = self.points
+        at_the_ends = [*first.results, *last.results]
+        if (
+            point in inner
+            and cannot_import(result)
+            and at_the_ends
+            and not any(map(cannot_import, at_the_ends))
+        ):
+            return self._move_a_companion(point)
+        return ""
+
+    def _move_a_companion(self, point: Point) -> str:
+        """A package that is built against the subject may load only with a few of the subject's releases."""
+        if point not in self._untried:
+            self._untried[point] = companions(self.subject, self._ends, self._provisioner.locker.catalog)
+        before = self._requirements[point]
+        for release in self._untried[point]:
+            moved = replace(
+                before, named=before.named | {release.name: f"{release.name}==={release.version}"}
+            )
+            with suppress(Unavailable):
+                self._locks[point], self._requirements[point] = self._provisioner.locker.lock(moved), moved
+                point.label = f"{point.label.partition(' with ')[0]} with {release.name} {release.version}"
+                return "an import failed with the release before"
+        return ""
 
     def site(self, point: Point) -> Path:
         return self._provisioner.build(self._requirements[point], self._lock(point), self._stand_ins).site
