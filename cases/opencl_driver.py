@@ -11,9 +11,11 @@
 # ///
 """Builds a kernel, copies data, runs it and checks the result, on every OpenCL device. Needs no torch."""
 
+import ctypes
 import os
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -71,8 +73,17 @@ except cl.Error as error:
         raise
     platforms = []
 devices = [device for platform in platforms for device in platform.get_devices()]
+chosen = os.environ.get("REPRO_OPENCL_DEVICE")
+for device in [devices[int(chosen)]] if chosen else devices:
+    exercise(device)
+
+# The loader passes over a driver that it cannot load, and says nothing.
+vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
+libraries = [file.read_text().strip() for file in vendors.glob("*.icd")]
+for library in filter(None, [*libraries, *os.environ.get("OCL_ICD_FILENAMES", "").split(":")]):
+    # NVIDIA's images register a driver that comes only with a GPU.
+    if "libnvidia" not in library or os.path.exists("/dev/nvidiactl"):
+        ctypes.CDLL(library.splitlines()[0])
 if not devices:
     print("no OpenCL driver offers a device" if platforms else "the OpenCL loader finds no driver")
     sys.exit(77)
-for device in devices:
-    exercise(device)

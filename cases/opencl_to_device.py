@@ -178,16 +178,16 @@ if has_dlprim:
     print("import pytorch_ocl", flush=True)
     import pytorch_ocl  # noqa: F401
 
-device = args.device
+device, index = args.device, os.environ.get("REPRO_OPENCL_DEVICE", "0")
 if device == "opencl" and has_dlprim:
-    device = "ocl:0" if hasattr(torch, "ocl") else "privateuseone:0"
+    device = f"ocl:{index}" if hasattr(torch, "ocl") else f"privateuseone:{index}"
 elif device == "opencl":
     # torch-opencl loads itself with torch.
     if not hasattr(torch, "opencl"):
         skip("torch has no OpenCL back end: neither pytorch_ocl nor torch-opencl is loaded")
     if not torch.opencl.is_available():
         skip("torch-opencl finds no OpenCL device")
-    device = "opencl:0"
+    device = f"opencl:{index}"
 elif device != "cpu" and not (hasattr(torch, device) and getattr(torch, device).is_available()):
     skip(f"torch {torch.__version__} finds no {device} device")
 if device == "cuda":

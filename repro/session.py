@@ -25,6 +25,7 @@ from repro.errors import NothingToStudy, ReproError
 from repro.machine import checks
 from repro.machine.gpu_locks import gpu_lock
 from repro.machine.interpreters import require_python
+from repro.machine.placement import Placer
 from repro.model import Case, Cause, Command, Environment, Outcome, Result, Workload, is_check
 from repro.model.imports import own_code
 from repro.observer import Observer, OutputListener
@@ -67,6 +68,7 @@ class Session:
         self.shares_gpus_with: str | None = None
         """An id that the other workers of this run have too."""
         self._harm = HarmLog(None)
+        self._placer = Placer(partial(self.run, python=sys.executable, store=False))
         self._compiled = False
         self._provisioners: dict[EnvironmentChoice, Provisioner] = {}
 
@@ -248,12 +250,16 @@ class Session:
                 return
             yield prepared
 
+    def place(self, cases: list[Case]) -> list[Case]:
+        """With a copy of each device variant for each further device. It may query the drivers."""
+        return self._placer.place(cases)
+
     def check(self, query: Case, python: str) -> Result:
         """Runs one of the device queries, and stores what the drivers said of themselves."""
 
         def review(result: Result) -> Result:
             if self.journal and (api := checks.queried_api(query.name)):
-                self.journal.add_drivers(api, checks.drivers_in(result.output))
+                self.journal.add_drivers(api, checks.drivers_of(result))
             return checks.plainly(result)
 
         return self.run(query, python, review=review)

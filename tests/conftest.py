@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from repro.engine.controller.engine import Engine
+from repro.machine.placement import CHOOSING
 from repro.session import Session
 
 
@@ -47,3 +48,15 @@ def cli(tmp_path):
         return subprocess.run([sys.executable, "-m", "repro", *map(str, args)], **options)
 
     return run
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """An empty machine, to which a test adds GPUs."""
+    for name in (*CHOOSING, "ZE_FLAT_DEVICE_HIERARCHY"):
+        monkeypatch.delenv(name, raising=False)
+    folder = tmp_path / "machine"
+    (folder / "vendors").mkdir(parents=True)
+    monkeypatch.setenv("REPRO_DEVICE_ROOT", str(folder))
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(folder / "vendors"))
+    return folder

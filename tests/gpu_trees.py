@@ -31,9 +31,11 @@ def pci_device(root, address, vendor, device, driver, *, kind="0x030000", region
     return folder
 
 
-def intel_gpu(root, address="0000:03:00.0", *, driver="i915", bar=16 << 30, minor=128, tiles=1):
+def intel_gpu(
+    root, address="0000:03:00.0", *, pci_id="0x56a0", driver="i915", bar=16 << 30, minor=128, tiles=1
+):
     """Returns its render node."""
-    folder = pci_device(root, address, "0x8086", "0x56a0", driver, regions=(16 << 20, 0, bar, 0))
+    folder = pci_device(root, address, "0x8086", pci_id, driver, regions=(16 << 20, 0, bar, 0))
     (folder / f"drm/renderD{minor}").mkdir(parents=True)
     for tile in range(tiles):
         (folder / (f"tile{tile}" if driver == "xe" else f"drm/card0/gt/gt{tile}")).mkdir(parents=True)

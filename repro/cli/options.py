@@ -62,13 +62,14 @@ machine_option = option(
 )
 baseline_option = option("--baseline", "A baseline file to use in place of this machine's own.", type=FILE)
 command_option = option("--command", "A shell command line in place of a script.", "LINE")
+stall_option = option("--stall", "Limit on one run's time without progress.", type=Duration())
 runs_option = number("--runs", "Runs to allow a rare failure.")
 environment_options = together(
     *(option(f"--{o.name}", o.help, o.metavar, multiple=o.repeats) for o in OPTIONS)
 )
 _common = together(
     option("--timeout", "Limit on one run, in all.", type=Duration()),
-    option("--stall", "Limit on one run's time without progress.", type=Duration()),
+    stall_option,
     json_option,
     results_option,
     environment_options,

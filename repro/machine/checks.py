@@ -1,7 +1,7 @@
 """The device queries, as cases: a driver that crashes or hangs when asked is a result like any other."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,13 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from repro.errors import ReproError
-from repro.machine.visibility import BACKENDS, MASKS, gpu_of, hidden_by, mask, visible
+from repro.machine.visibility import BACKENDS, MASKS, SELECTOR, hidden_by, mask, numbered, selected
 from repro.model import (
     CHECK_PREFIX,
     VENDOR_NAMES,
     Api,
     Case,
     Driver,
+    DriverFile,
     Environment,
     Fingerprint,
     Gpu,
@@ -29,6 +30,7 @@ from repro.model import (
 
 LIMIT = 300.0
 """A cold torch import from a network disk, or waking eight GPUs, takes minutes."""
+COPY_CHECK = f"{CHECK_PREFIX}Level Zero copy"
 VENDOR_APIS: dict[Vendor, Api] = {"nvidia": "CUDA", "intel": "Level Zero"}
 _PROBES = Path(__file__).parent / "probes"
 _SCRIPTS: dict[Api, str] = {"CUDA": "query_cuda", "Level Zero": "query_level_zero", "OpenCL": "query_opencl"}
@@ -48,13 +50,28 @@ def torch_check_name(vendor: Vendor) -> str:
     return f"{CHECK_PREFIX}torch reaches the {VENDOR_NAMES[vendor]} GPU"
 
 
+def driver_query(api: Api, *libraries: str) -> Case:
+    return _check(driver_check_name(api), _SCRIPTS[api], *libraries)
+
+
+def opencl_files(machine: Fingerprint) -> list[DriverFile]:
+    """NVIDIA's images register a driver that comes only with a GPU."""
+    has_nvidia = any(gpu.vendor == "nvidia" for gpu in machine.gpus)
+    files = (file for file in machine.driver_files if file.api == "OpenCL")
+    return [file for file in files if file.path or has_nvidia or file.name != "libnvidia-opencl"]
+
+
 def driver_checks(machine: Fingerprint) -> dict[Api, Case]:
     """One for each interface that has a library on this machine."""
-    return {
-        api: _check(driver_check_name(api), script, *(paths if api == "OpenCL" else ()))
-        for api, script in _SCRIPTS.items()
-        if (paths := [file.path for file in machine.driver_files if file.api == api and file.path])
-    }
+    checks = {}
+    for api in _SCRIPTS:
+        files = (
+            opencl_files(machine) if api == "OpenCL" else [f for f in machine.driver_files if f.api == api]
+        )
+        if files:
+            # A kernel compiler is its driver's to load.
+            checks[api] = driver_query(api, *(file.library for file in files if file.name != "libigc"))
+    return checks
 
 
 def queried_api(case: str) -> Api | None:
@@ -70,6 +87,14 @@ def drivers_in(output: str) -> list[Driver]:
     return drivers
 
 
+def drivers_of(query: Result) -> list[Driver]:
+    """A query that fails leaves word of that, since its silence would read as a driver that is gone."""
+    stuck = query.outcome in (Outcome.HANG, Outcome.TIMEOUT)
+    state = "crashing" if query.outcome.crashed else "hanging" if stuck else "failing"
+    failed = [Driver(name=f"{queried_api(query.case)} driver", failure=state)] * query.outcome.failed
+    return [*drivers_in(query.output), *failed]
+
+
 def expected_devices(machine: Fingerprint, vendor: Vendor) -> int:
     """How many of a vendor's GPUs a working torch would reach."""
     gpus = [gpu for gpu in machine.gpus if gpu.vendor == vendor and gpu.kernel_driver != "vfio-pci"]
@@ -77,7 +102,7 @@ def expected_devices(machine: Fingerprint, vendor: Vendor) -> int:
         return 0
     # torch leaves out an integrated GPU when there is a card.
     ours = sum(not gpu.withheld and not gpu.integrated for gpu in gpus)
-    selectors = {"intel": "ONEAPI_DEVICE_SELECTOR", "amd": "ROCR_VISIBLE_DEVICES"}
+    selectors = {"intel": SELECTOR, "amd": "ROCR_VISIBLE_DEVICES"}
     if selectors.get(vendor) in machine.variables:
         return 1
     chosen = mask(vendor, machine.variables) or (mask("nvidia", machine.variables) if vendor == "amd" else [])
@@ -96,7 +121,7 @@ def torch_checks(machine: Fingerprint, *, compute: bool) -> dict[Vendor, Case]:
 
 def missing(gpu: Gpu, machine: Fingerprint) -> str:
     """What the machine's files show to be missing for this GPU."""
-    found = {file.name for file in machine.driver_files if file.path}
+    found = {file.name.removesuffix("_legacy1") for file in machine.driver_files if file.path}
     absent = [f"{name}.so.1 is not installed" for name in _NEEDED[gpu.vendor] if name not in found]
     loaded = gpu.kernel_driver_version
     mismatched = [
@@ -108,34 +133,45 @@ def missing(gpu: Gpu, machine: Fingerprint) -> str:
     return "; ".join(filter(None, (gpu.problem, *absent, *mismatched)))
 
 
-def hidden(gpu: Gpu, machine: Fingerprint) -> str:
-    """How the user's variables hide this GPU, if they do."""
-    variable = hidden_by(gpu.vendor, machine.variables)
-    if not variable and not gpu.problem and gpu not in (slot.gpu for slot in visible(machine, gpu.vendor)):
-        variable = MASKS[gpu.vendor]
-    return f"{variable} hides it" if variable else ""
+def hidden(gpu: Gpu, machine: Fingerprint, shown: Collection[str] | None) -> str:
+    """How the user's variables hide this GPU, if they do. `shown` are the Intel GPUs that they leave."""
+    variables = machine.variables
+    names = [name] if (name := hidden_by(gpu.vendor, variables)) else []
+    if gpu.vendor != "intel":
+        shown = [each.address for each, _ in numbered(machine, gpu.vendor)]
+    if not (names or gpu.problem or shown is None or gpu.address in shown):
+        choosing = (MASKS[gpu.vendor], *[SELECTOR] * (gpu.vendor == "intel"))
+        names = [name for name in choosing if variables.get(name)]
+    return f"{' or '.join(names)} hides it" if names else ""
+
+
+def shown_by(level_zero: Result, machine: Fingerprint) -> list[str] | None:
+    """The addresses of the GPUs that this query listed and the selector leaves, if it could tell."""
+    listed = [address for driver in drivers_in(level_zero.output) for address in driver.gpus.values()]
+    if level_zero.outcome.failed or not all(listed):
+        return None
+    return [listed[index] for index in selected(machine.variables, len(listed))]
 
 
 def untested_gpus(machine: Fingerprint, results: Sequence[Result]) -> list[Gpu]:
-    """An OpenCL case counts only where it was seen on the GPU: it may have run on a driver for the CPU."""
-    if not machine.gpus:
-        return []
-    tested = {
-        gpu_of(result.spec, machine)
-        for result in results
-        if result.spec and result.outcome is not Outcome.SKIP
-        if (result.spec.description.device or "").partition(":")[0] in ("", *BACKENDS.values())
-    }
-    ran = (result for result in results if result.outcome is not Outcome.SKIP and not is_check(result.case))
-    used = {address for result in ran for address in result.gpus}
-    return [gpu for gpu in machine.gpus if gpu not in tested and gpu.address not in used]
+    ran = [result for result in results if result.outcome is not Outcome.SKIP and not is_check(result.case)]
+    used = {address for result in ran for address in result.gpus or _expected_on(result)}
+    return [gpu for gpu in machine.gpus if gpu.address not in used]
 
 
-def why_untested(gpu: Gpu, machine: Fingerprint, results: Iterable[Result]) -> str:
+def _expected_on(result: Result) -> list[str]:
+    return [result.spec.description.gpu] if result.spec and result.spec.description.gpu else []
+
+
+def why_untested(gpu: Gpu, machine: Fingerprint, results: Sequence[Result]) -> str:
     check = next((result for result in results if result.case == torch_check_name(gpu.vendor)), None)
-    if check and check.outcome is not Outcome.PASS and not hidden(gpu, machine):
+    given = {address for result in results for address in _expected_on(result)}
+    given &= {each.address for each in machine.gpus if each.vendor == gpu.vendor}
+    if hiding := hidden(gpu, machine, given or None):
+        return hiding
+    if check and check.outcome is not Outcome.PASS:
         return check.reason
-    return hidden(gpu, machine) or missing(gpu, machine) or f"no {BACKENDS[gpu.vendor]} variant ran on it"
+    return missing(gpu, machine) or f"no {BACKENDS[gpu.vendor]} variant ran on it"
 
 
 def plainly(result: Result) -> Result:
@@ -168,7 +204,11 @@ def needed_after(
     drivers: Mapping[Api, list[Driver]],
 ) -> Iterator[Case]:
     """`drivers` is read only after the drivers' own queries have been taken, and have filled it."""
-    untested = {gpu.vendor for gpu in untested_gpus(machine, results)}
+    # That a driver works without torch says nothing of whether torch reaches it.
+    with_torch = [
+        r for r in results if not r.spec or r.spec.description.device not in ("opencl", "level_zero")
+    ]
+    untested = {gpu.vendor for gpu in untested_gpus(machine, with_torch)}
     reach = torch_checks(machine, compute=False) if "torch" in environment.packages else {}
     reach = {vendor: case for vendor, case in reach.items() if vendor in untested}
     needed = {library.runtime for result in results for library in result.evidence.libraries}

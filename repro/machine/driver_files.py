@@ -23,7 +23,18 @@ _ELF_64 = b"\x7fELF\x02"
 
 def read_driver_files(environ: Mapping[str, str] = os.environ) -> tuple[DriverFile, ...]:
     found = [file for name, api in _LIBRARIES.items() if (file := _driver_file(api, name, environ)).path]
-    return (*found, *(_driver_file("OpenCL", library, environ) for library in _opencl_libraries(environ)))
+    found += (_driver_file("OpenCL", library, environ) for library in _opencl_libraries(environ))
+    return tuple(dict.fromkeys(found))
+
+
+def only_opencl_driver(library: str) -> dict[str, str]:
+    """ocl-icd takes a library in place of a folder. Khronos's loader does not, and needs it in its list."""
+    return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": library}
+
+
+def find_intel_drivers(environ: Mapping[str, str]) -> list[str]:
+    """For Level Zero."""
+    return list(filter(None, (find_library(name, environ) for name in _LIBRARIES if "intel_gpu" in name)))
 
 
 def find_library(name: str, environ: Mapping[str, str]) -> str:
@@ -49,7 +60,7 @@ def _driver_file(api: Api, library: str, environ: Mapping[str, str]) -> DriverFi
     path = Path(os.path.realpath(found) if found else library)
     name, _, version = path.name.partition(".so")
     if not found:
-        return DriverFile(api=api, name=name, version="missing", path="", size=0)
+        return DriverFile(api=api, name=name, version="missing", path="", size=0, registered_as=library)
     return DriverFile(
         api=api, name=name, version=version.lstrip("."), path=str(path), size=path.stat().st_size
     )

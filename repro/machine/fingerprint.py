@@ -3,6 +3,7 @@
 import os
 import pwd
 import resource
+from collections.abc import Mapping
 from pathlib import Path
 
 from repro.machine.cpu import read_cpu, total_memory
@@ -15,7 +16,7 @@ from repro.model import Fingerprint, Identity
 _LIMITS = ("stack", "nofile", "memlock", "as", "data", "fsize", "cpu", "nproc", "core")
 
 
-def take_fingerprint() -> Fingerprint:
+def take_fingerprint(environ: Mapping[str, str] = os.environ) -> Fingerprint:
     uname = os.uname()
     return Fingerprint(
         system=fields(read(Path("/etc/os-release")), "=").get("PRETTY_NAME", uname.sysname).strip('"'),
@@ -26,8 +27,8 @@ def take_fingerprint() -> Fingerprint:
         memory=total_memory(),
         limits={name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in _LIMITS},
         gpus=read_gpus(),
-        driver_files=read_driver_files(),
-        variables=steering_variables(os.environ, uname.nodename),
+        driver_files=read_driver_files(environ),
+        variables=steering_variables(environ, uname.nodename),
     )
 
 

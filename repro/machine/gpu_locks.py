@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from repro.machine.visibility import gpu_of, uses_gpu
+from repro.machine.visibility import uses_gpu
 from repro.model import Case, Fingerprint
 
 POLL_SECONDS = 0.02
@@ -17,8 +17,8 @@ def gpu_lock(case: Case, machine: Fingerprint, run: str) -> Iterator[None]:
     """A case whose GPU is not known waits for all of them."""
     with ExitStack() as held:
         if uses_gpu(case):
-            own = gpu_of(case, machine)
-            for address in [own.address] if own else [gpu.address for gpu in machine.gpus] or ["unknown"]:
+            own = case.description.gpu
+            for address in [own] if own else [gpu.address for gpu in machine.gpus] or ["unknown"]:
                 _bind(held.enter_context(socket.socket(socket.AF_UNIX)), f"\0repro-{run}-{address}")
         yield
 

@@ -1,5 +1,6 @@
 """A workload with its limits and its description."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -27,6 +28,10 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
     given_args: tuple[str, ...] = ()
     """The last of its arguments, which the user gave; the others come from its header."""
     device: str | None = None
+    device_name: str = ""
+    """The device of that kind which it is given."""
+    gpu: str = ""
+    """The address of the GPU that it is given, or that it is expected to take."""
     needs_gpu: bool | None = None
     """None when the header is silent."""
     marks: tuple[str, ...] = ()
@@ -50,8 +55,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     aided: bool = False
     """It runs under the aids of `--locate`, which make a failure strike at its cause."""
 
-    def with_env(self, changes: dict[str, Any]) -> "Case":
-        return self.with_workload(env=self.workload.env | changes)
+    def with_env(self, changes: Mapping[str, Any]) -> "Case":
+        return self.with_workload(env={**self.workload.env, **changes})
 
     def with_workload(self, **changes: Any) -> "Case":
         return replace(self, workload=replace(self.workload, **changes))

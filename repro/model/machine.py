@@ -60,6 +60,12 @@ class DriverFile(Struct, frozen=True, kw_only=True):
     path: str
     """Empty when the library is registered but absent."""
     size: int
+    registered_as: str = ""
+    """For one that is absent."""
+
+    @property
+    def library(self) -> str:
+        return self.path or self.registered_as
 
 
 class Fingerprint(Struct, frozen=True, kw_only=True):
@@ -98,7 +104,11 @@ class Driver(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     version: str = ""
     devices: tuple[str, ...] = ()
+    gpus: dict[int, str] = {}
+    """The places in `devices` of those that are GPUs, each with its address if the driver gives one."""
     problem: str = ""
+    failure: str = ""
+    """Such as "crashing", for the entry that stands for all the drivers of a query that failed."""
 
 
 class Environment(Struct, frozen=True, kw_only=True):

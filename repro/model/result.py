@@ -53,8 +53,10 @@ class Result(Struct, kw_only=True):
     """The forked or fresh run that disagreed with this one, or the one with or without the aids."""
     warnings: list[str] = []
     """What a person should know whatever the outcome: a GPU reset, two OpenMP runtimes."""
+    device: str = ""
+    """The name of the one that a device variant ran on."""
     gpus: tuple[str, ...] = ()
-    """The addresses of those that it was seen to use."""
+    """The addresses of those that it was seen to use, or else of the one that it was given."""
     unkillable: list[int] = []
     """Processes that survived SIGKILL."""
     suspect: str = ""

@@ -11,7 +11,6 @@ from _pytest.runner import pytest_runtest_protocol as standard_protocol
 from repro.engine.controller.lookahead import SHORTEST_SERIES
 from repro.engine.controller.request import Fork
 from repro.errors import ReproError
-from repro.machine.visibility import on_each_gpu
 from repro.model import Case, Outcome, Result
 from repro.model.header import read_header
 from repro.pytest_plugin.state import PluginState, add_properties
@@ -34,12 +33,15 @@ class CaseFile(pytest.File):
         if not self.config.pluginmanager.has_plugin(NAME):
             self.config.pluginmanager.register(CaseHooks(), NAME)
         try:
-            header = read_header(self.path)
+            header, full_size = read_header(self.path), self.config.getoption("repro_full_size")
+            cases = script_cases(str(self.path), header, full_size=full_size)
+            if stall := self.config.getoption("repro_stall"):
+                cases = [case.with_limits(stall=stall) for case in cases]
+            cases = PluginState.of(self.config).place(cases)
         except ReproError as error:
             raise self.CollectError(str(error)) from None
-        cases = script_cases(str(self.path), header, full_size=self.config.getoption("repro_full_size"))
         script = case_name(str(self.path))
-        for case in on_each_gpu(cases):
+        for case in cases:
             name = self.path.stem + case.name.removeprefix(script)
             named = self._as_the_controller_names_it(case, script)
             # pytest 9.2 splits the variant off only an id that it is given, and `--lf` compares the parts.
@@ -60,7 +62,7 @@ class CaseFile(pytest.File):
 class CaseItem(pytest.Item):
     def __init__(self, *, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.case = case.with_limits(stall=self.config.getoption("repro_stall") or case.limits.stall)
+        self.case = case
         self.result: Result | None = None
         self.fork: Fork = False
         self.following: list[Case] = []

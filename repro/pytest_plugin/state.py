@@ -14,7 +14,7 @@ from repro.engine.controller.connection import request_backtraces
 from repro.environments.choice import EnvironmentChoice
 from repro.environments.options import FETCH_ONLY, OPTIONS
 from repro.errors import Interrupted, ReproError
-from repro.model import Process, Result
+from repro.model import Case, Process, Result
 from repro.observer import Observer
 from repro.pytest_plugin.registry import registered
 from repro.pytest_plugin.summary import Summary, WorkerEnd
@@ -55,6 +55,9 @@ class PluginState(Observer):
             pytest.exit(f"repro: {error}", pytest.ExitCode.INTERRUPTED)
         finally:
             self.restore_signals(signal.SIGTERM)
+
+    def place(self, cases: list[Case]) -> list[Case]:
+        return self._session.place(cases)
 
     def note(self, text: str) -> None:
         if reporter := self.config.pluginmanager.get_plugin("terminalreporter"):
@@ -115,5 +118,6 @@ def add_properties(properties: list[tuple[str, object]], result: Result) -> None
         "signature": result.signature,
         "line": result.line,
         "kernel": result.kernel or None,
+        "device": result.device or None,
     }
     properties += [(f"repro.{name}", str(value)) for name, value in facts.items() if value is not None]

@@ -5,7 +5,7 @@ from collections import Counter
 from repro.model import Outcome, Result, by_case, is_check, most_telling
 from repro.reports.next_step import bisect_commands
 from repro.reports.summary import Line, gpu_notes, outcome_counts, warning_lines
-from repro.reports.text import printable
+from repro.reports.text import driver_line, issue_line, printable
 from repro.store.facts import in_brief
 from repro.store.runs import Run
 from repro.store.snapshot import failure_identity
@@ -60,6 +60,8 @@ def remarks(difference: Difference, result: Result | None) -> list[str]:
     lines = []
     if result and result.outcome is not Outcome.PASS:
         lines.append(result.reason + (f" (line {result.line})" if result.line else ""))
+    if result and difference.regression:
+        lines += [*driver_line(result), *map(issue_line, result.evidence.known_issues)]
     old, new = (tally.signatures if tally else () for tally in (difference.old, difference.new))
     if difference.kind in (Kind.DIFFERENT_FAILURE, Kind.STILL_FAILING) and not set(new) <= set(old):
         lines += [*(f"was: {signature}" for signature in old), *(f"now: {signature}" for signature in new)]

@@ -1,23 +1,28 @@
 """The machine and its devices, as `repro doctor` prints them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from textwrap import fill
 
 from msgspec import Struct
 
 from repro.machine.checks import (
+    COPY_CHECK,
     VENDOR_APIS,
     driver_check_name,
     drivers_in,
     hidden,
     missing,
+    opencl_files,
     queried_api,
+    shown_by,
     torch_check_name,
 )
 from repro.model import KEY_PACKAGES, Fingerprint, Gpu, Outcome, Result
 from repro.reports.text import describe, printable
 from repro.store.facts import limit, size
 from repro.workflows.doctor import Checkup
+
+_ANSWERED = (Outcome.PASS, Outcome.SKIP, Outcome.ERROR)
 
 
 class Device(Struct, kw_only=True):
@@ -28,15 +33,26 @@ class Device(Struct, kw_only=True):
     """What is missing, or what a user should know."""
 
 
+def _failed_work(address: str, checks: Iterable[Result]) -> str:
+    """Work on a GPU whose address is not known counts against every one."""
+    work = (check for check in checks if check.case.startswith(COPY_CHECK) and check.outcome.failed)
+    ours = (check for check in work if address in check.gpus or not (address and check.gpus))
+    return next((f"a copy ended in {check.outcome}" for check in ours), "")
+
+
 def _gpu_device(gpu: Gpu, machine: Fingerprint, checks: dict[str, Result]) -> Device:
     torch = checks.get(torch_check_name(gpu.vendor))
     driver = checks.get(driver_check_name(VENDOR_APIS[gpu.vendor])) if gpu.vendor in VENDOR_APIS else None
     reached = torch is not None and torch.outcome is Outcome.PASS
-    problem = hidden(gpu, machine) or gpu.problem
+    shown = shown_by(driver, machine) if driver and gpu.vendor == "intel" else None
+    problem = hidden(gpu, machine, shown) or gpu.problem
+    problem = problem or (_failed_work(gpu.address, checks.values()) if gpu.vendor == "intel" else "")
     if not problem and not reached:
         problem = missing(gpu, machine)
         if not problem and driver and driver.outcome is not Outcome.PASS:
             problem = f"{driver.case}: {driver.reason}"
+        elif not problem and shown is not None and gpu.address not in shown:
+            problem = "the Level Zero driver does not list it; it may be too old or too new for that release"
         elif not problem and torch and torch.outcome.failed:
             problem = torch.reason
     remarks = [
@@ -62,18 +78,30 @@ def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
     devices = [_gpu_device(gpu, machine, checks) for gpu in machine.gpus]
     for result in results:
         api = queried_api(result.case)
-        crash = f"the query ended in {result.outcome}" if result.outcome.failed else ""
+        # A driver that does not load says so in its own entry, and spoils no other.
+        crash = "" if result.outcome in _ANSWERED else f"the query ended in {result.outcome}"
         drivers = drivers_in(result.output) if api else []
         for driver in drivers:
             title = f"{driver.name} {driver.version}".rstrip()
-            remark = crash or driver.problem or ("" if driver.devices else "the driver lists no device")
-            for name in driver.devices or ("no device",):
+            for index, name in enumerate(driver.devices or ("no device",)):
+                remark = crash or driver.problem or ("" if driver.devices else "the driver lists no device")
+                if api == "Level Zero" and result.outcome.failed:
+                    remark = crash or result.reason
+                elif api == "Level Zero":
+                    remark = remark or _failed_work(driver.gpus.get(index, ""), results)
                 devices.append(Device(name=f"{api}: {name}", driver=title, usable=not remark, remark=remark))
         if api and not drivers:
             devices.append(_no_device(api, "unknown", crash or result.reason))
-    for file in (file for file in machine.driver_files if not file.path):
+    for file in (file for file in machine.driver_files if not (file.path or file in opencl_files(machine))):
         devices.append(_no_device(file.api, file.name, "it is registered, but its library is missing"))
     return devices
+
+
+def _without_a_gpu_on_the_bus(results: Sequence[Result]) -> str:
+    queries = [result for result in results if queried_api(result.case)]
+    if any(driver.gpus for query in queries for driver in drivers_in(query.output)):
+        return "the drivers see a GPU that the PCI bus does not show, as under WSL"
+    return "no GPU is present" if all(q.outcome in _ANSWERED for q in queries) else "the PCI bus shows no GPU"
 
 
 def doctor_text(checkup: Checkup) -> str:
@@ -103,6 +131,6 @@ def doctor_text(checkup: Checkup) -> str:
     for device in devices_of(machine, results):
         lines.append(f"  {'usable' if device.usable else 'NOT USABLE':<12}{device.name} ({device.driver})")
         lines += [f"{'':<14}{device.remark}"] * bool(device.remark)
-    lines += [] if machine.gpus else ["  no GPU is present"]
-    lines += [f"\n{describe(result)}" for result in results if result.outcome.failed]
+    lines += [] if machine.gpus else [f"  {_without_a_gpu_on_the_bus(results)}"]
+    lines += [f"\n{result.case}: {describe(result)}" for result in results if result.outcome.failed]
     return printable("\n".join(lines))

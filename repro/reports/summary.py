@@ -21,6 +21,7 @@ class Line(NamedTuple):
 
 def row(result: Result, width: int = 0, remarks: Sequence[str] = ()) -> Line:
     said = [] if result.outcome is Outcome.PASS else [result.reason]
+    said += [f"on {result.device}"] * bool(result.device)
     reason = "; ".join([*said, *remarks]).replace("\n", " ")
     text = printable(
         f"{result.case:{width}}  {result.outcome!s:9} {result.seconds:6.1f} s  {reason}".rstrip()

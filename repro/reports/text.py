@@ -1,13 +1,16 @@
 """A result and its evidence as plain text."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from repro.engine.verdict.guilt import DRIVER
 from repro.engine.verdict.locating import is_worth_locating
+from repro.engine.verdict.signature import telling_frames
 from repro.evidence.symbols import library_name, short_name
-from repro.model import Frame, Outcome, Process, Result, Thread
+from repro.model import Frame, KnownIssue, Outcome, Process, Result, Thread
 from repro.workflows.shell import harness_command
 
 BRIEF_FRAMES, BRIEF_THREADS, BRIEF_PROCESSES = 12, 4, 4
@@ -34,12 +37,15 @@ def describe_processes(processes: Sequence[Process]) -> str:
 def _result_lines(result: Result, full: bool) -> Iterator[str]:
     evidence = result.evidence
     yield f"{result.outcome}: {result.reason}"
+    if result.device:
+        yield f"  on {result.device}"
     if result.line:
         yield f"  at line {result.line}: {result.line_text}"
     yield from _guilt(result)
     if result.outcome.failed:
         how = "forked" if result.mode == "fork" else "in a fresh interpreter"
         yield f"  phase: {result.phase}; after {result.seconds:.1f} s; {how}"
+    yield from (f"  {line}" for line in driver_line(result))
     if result.signature:
         yield f"  signature: {result.signature}"
     if evidence.silent_seconds is not None:
@@ -48,7 +54,7 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
         yield f"  suspect: {result.suspect}"
     yield from (f"  warning: {warning}" for warning in result.warnings)
     for issue in evidence.known_issues:
-        yield f"  known issue ({'confirmed cause' if issue.confirmed else 'a hint'}): {issue.title}"
+        yield f"  {issue_line(issue)}"
         yield f"    {issue.next_step}"
         yield f"    {issue.link}"
     for process in evidence.processes if full else evidence.processes[:BRIEF_PROCESSES]:
@@ -65,6 +71,20 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
     yield from _section("Kernel log", evidence.kernel_log.lines)
     if full:
         yield from _surroundings(result)
+
+
+def driver_line(result: Result) -> list[str]:
+    """The GPU drivers behind a failure, which no backtrace shows once their call has returned."""
+    evidence = result.evidence
+    within = any(DRIVER.match(library_name(frame.file)) for frame in telling_frames(evidence))
+    if not (within or evidence.gpu_call or evidence.gpu_error or (result.surfaced and evidence.raised)):
+        return []
+    names = ", ".join(filter(DRIVER.match, (os.path.basename(each.path) for each in evidence.libraries)))
+    return [f"driver: {names}"] if names else []
+
+
+def issue_line(issue: KnownIssue) -> str:
+    return f"known issue ({'confirmed cause' if issue.confirmed else 'a hint'}): {issue.title}"
 
 
 def _guilt(result: Result) -> Iterator[str]:

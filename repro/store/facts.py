@@ -4,7 +4,7 @@ Nothing here may depend on the host's name, the job or where things are installe
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -31,6 +31,8 @@ class Change(Struct, frozen=True):
             old, new = set(self.old.split()), set(self.new.split())
             flags = [*(f"-{flag}" for flag in sorted(old - new)), *(f"+{flag}" for flag in sorted(new - old))]
             return f"CPU flags {' '.join(flags)}"
+        if _failure_in(self.section, [self.name]):
+            return f"{self.name} {self.new or f'no longer {self.old}'}"
         name = f"{self.name} limit" if self.section == "limits" else self.name
         if self.old is None or self.new is None:
             subject = f"{name}={self.old or self.new or ''}" if self.section == "variables" else None
@@ -107,11 +109,12 @@ def facts_of(
         facts["packages"] = {name: packages[name] for name in (*KEY_PACKAGES, *packages) if name in packages}
     for api in DRIVER_SECTIONS:
         if api in drivers or not any(file.api == api and file.path for file in machine.driver_files):
-            facts[api] = _merged(
-                (driver.name, (driver.version if driver.devices else f"{driver.version} (no device)").strip())
-                for driver in drivers.get(api, ())
-            )
+            facts[api] = _merged((driver.name, _state(driver)) for driver in drivers.get(api, ()))
     return facts
+
+
+def _state(driver: Driver) -> str:
+    return driver.failure or (driver.version if driver.devices else f"{driver.version} (no device)").strip()
 
 
 def changes(old: Facts, new: Facts) -> list[Change]:
@@ -122,8 +125,14 @@ def changes(old: Facts, new: Facts) -> list[Change]:
         if section in old and section in new
         for name in {**new[section], **old[section]}
         if old[section].get(name) != new[section].get(name)
+        # A query that failed cannot say which drivers are there.
+        if not any(name not in side and _failure_in(section, side) for side in (old[section], new[section]))
     ]
     return sorted(found, key=lambda change: not is_major(change))
+
+
+def _failure_in(section: str, names: Container[str]) -> bool:
+    return f"{section} driver" in names
 
 
 def is_major(change: Change) -> bool:

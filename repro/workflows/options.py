@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, TypedDict
 
 from repro.disk import Place, Places
 from repro.engine.verdict.locating import with_aids
 from repro.environments.choice import EnvironmentChoice, listed
 from repro.errors import ReproError, check_range, working_folder
-from repro.machine.visibility import on_each_gpu
 from repro.model import Case
 from repro.observer import Observer
 from repro.session import Session
@@ -75,12 +75,15 @@ def start(
 
 
 def start_runs(workloads: Places | None, options: RunOptions) -> tuple[Session, list[Case], list[str]]:
-    """The cases, with a copy for each further GPU, and the words that name those which may not skip."""
+    """The cases, with a copy for each further device, and the words that name those which may not skip."""
     shared: Any = {name: value for name, value in options.items() if name not in _OF_RUNS}
     session, cases = start(workloads, shared, full_size=options.get("full_size", False))
-    cases, required = on_each_gpu(cases), split_words(listed(options.get("require")))
-    check_required(cases, required)
+    required = split_words(listed(options.get("require")))
     check_range(1, 1_000_000, repeat=options.get("repeat"))
+    with ExitStack() as unless_started:
+        cases = unless_started.enter_context(session).place(cases)
+        check_required(cases, required)
+        unless_started.pop_all()
     return session, cases, required
 
 

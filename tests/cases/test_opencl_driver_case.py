@@ -1,6 +1,7 @@
 """The driver case against no driver, broken ones and a working one."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from importlib.util import find_spec
 
 import pytest
 
+import repro
+from repro.machine.driver_files import read_driver_files
 from repro.workflows.discovery import bundled_cases
 
 pytestmark = pytest.mark.skipif(find_spec("pyopencl") is None, reason="pyopencl is not installed")
@@ -98,3 +101,27 @@ def test_a_miscompiled_kernel_is_an_error(on_pocl):
     done = run_case(POCL_EXTRA_BUILD_FLAGS="-Dget_global_id=get_local_id")
     assert done.returncode == 1
     assert "of 100003 values wrong" in done.stderr
+
+
+def test_a_driver_that_does_not_load_fails_with_the_loaders_error(tmp_path):
+    (tmp_path / "libbroken.so").write_text("not a library")
+    (tmp_path / "broken.icd").write_text(f"{tmp_path}/libbroken.so\n")
+    done = run_case(OCL_ICD_VENDORS=tmp_path)
+    assert (done.returncode, "libbroken.so: file too short" in done.stderr) == (1, True)
+
+
+def test_each_device_has_its_own_result_and_a_broken_driver_hides_none(on_pocl, tmp_path, monkeypatch):
+    (pocl,) = [file.path for file in read_driver_files() if file.name == "libpocl"]
+    (tmp_path / "a.icd").write_text("/nowhere/libgone.so\n")
+    (tmp_path / "b.icd").write_text(pocl)
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.setenv("POCL_DEVICES", "basic pthread")
+    gone, *working = repro.run_all(bundled_cases() / "opencl_driver.py", results=tmp_path).results
+    assert (gone.outcome, gone.device, "libgone.so: cannot open" in gone.reason) == ("error", "libgone", True)
+    assert [(result.outcome, result.case[-2:]) for result in working] == [("pass", "@1"), ("pass", "@2")]
+    for result in working:
+        opened = re.findall(
+            r"^open (.*) \(Portable", repro.load(results=tmp_path).output(result), re.MULTILINE
+        )
+        assert [f"{name} (PoCL)" for name in opened] == [result.device]
+    assert working[0].device != working[1].device

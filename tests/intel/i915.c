@@ -4,7 +4,7 @@
  * copy memory or report that work is done. It runs no kernel. The address of each GPU that is given work
  * is added to $REPRO_DEVICE_ROOT/worked.
  *
- * CARD_FAULT strikes at submission CARD_FAULT_AT, counted from 1 in each process:
+ * CARD_FAULT strikes at submission CARD_FAULT_AT, counted from 1 in each process. At 0 it is there from the start.
  *   stuck     nothing completes any more
  *   reset     the same, and the kernel says that it has reset the GPU
  *   unmapped  the card's memory can no longer be reached
@@ -60,6 +60,7 @@ int __open_2(const char *path, int flags) {
     if (fscanf(description, "%x", &gpu->id) != 1 || ftruncate(file, MEMORY) || fstat(file, &status)) abort();
     fclose(description);
     gpu->memory = mmap(NULL, MEMORY, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (has_struck("unmapped") && ftruncate(file, 0)) abort();
     gpu->file = status.st_ino, gpu_count++;
     return file;
 }

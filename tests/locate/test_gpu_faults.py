@@ -1,6 +1,5 @@
 """The first run's verdict, on a stand-in for CUDA's driver. `tests/real_gpu` has the real one."""
 
-
 import pytest
 from gpu_trees import shared_library
 from support import make_case

@@ -1,4 +1,4 @@
-"""There is no GPU to test on, so the vendors' libraries are small C stand-ins with the same entry points."""
+"""CUDA's driver is a small C stand-in with the same entry points. `tests/intel` has Intel's real one."""
 
 import json
 
@@ -13,29 +13,6 @@ int cuGetErrorName(int status, const char **name) { *name = "CUDA_ERROR_UNKNOWN"
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGet(int *device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char *name, int length, int device) { strcpy(name, "NVIDIA H100"); return 0; }
-"""
-LEVEL_ZERO = """
-#include <stdint.h>
-#include <string.h>
-typedef struct { int stype; void *next; uint8_t uuid[16]; uint32_t version; } driver_t;
-typedef struct {
-    int stype; void *next; uint32_t identity[6]; uint64_t allocation; uint32_t layout[7];
-    uint64_t resolution; uint32_t bits[2]; uint8_t uuid[16]; char name[256];
-} device_t;
-#define HANDLE ((void *)0x123456789abc)
-int zeInit(int flags) { return 0; }
-int zeDriverGet(uint32_t *count, void **found) { *count = 1; if (found) *found = HANDLE; return 0; }
-int zeDeviceGet(void *driver, uint32_t *count, void **found) {
-    return driver != HANDLE || zeDriverGet(count, found);
-}
-int zeDriverGetProperties(void *driver, driver_t *out) {
-    out->version = 0x01030000 + 23937;
-    return out->stype != 1;
-}
-int zeDeviceGetProperties(void *device, device_t *out) {
-    strcpy(out->name, "Arc A770");
-    return out->stype != 3;
-}
 """
 
 
@@ -93,20 +70,11 @@ def test_a_driver_that_crashes_when_asked_is_a_finding_with_a_backtrace(cli, roo
     assert "cuInit" in done.stdout
 
 
-def test_an_intel_card_is_read_through_level_zero_and_a_small_bar_is_named(cli, root, lib):
-    intel_gpu(root, bar=256 << 20)
-    shared_library(lib / "libze_loader.so.1.8.0", LEVEL_ZERO, link="libze_loader.so.1")
-    shared_library(lib / "libze_intel_gpu.so.1.3.23937", "", link="libze_intel_gpu.so.1")
-    found = devices(cli, 0)
-    assert found["Level Zero: Arc A770"]["driver"] == "Level Zero build 23937"
-    assert found["Intel GPU 8086:56a0"]["usable"]
-    assert "no torch that is built for it" in found["Intel GPU 8086:56a0"]["remark"]
-    assert "Resizable BAR" in found["Intel GPU 8086:56a0"]["remark"]
-
-
-def test_a_missing_opencl_library_is_named(cli, root):
-    put(root / "vendors/gone.icd", "/nowhere/libgone.so\n")
+def test_a_missing_opencl_library_is_a_failure_unless_it_only_comes_with_a_gpu(cli, root):
+    put(root / "vendors/nvidia.icd", "/nowhere/libnvidia-opencl.so.1\n")
     assert devices(cli, 0)["OpenCL: no device"]["remark"] == "it is registered, but its library is missing"
+    put(root / "vendors/nvidia.icd", "/nowhere/libgone.so\n")
+    assert "/nowhere/libgone.so: cannot open shared object" in devices(cli, 1)["OpenCL: no device"]["remark"]
 
 
 def test_every_run_names_a_gpu_that_it_did_not_test(cli, script, root, lib):

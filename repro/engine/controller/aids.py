@@ -11,7 +11,7 @@ from pathlib import Path
 
 from repro.errors import ReproError
 from repro.evidence.heap import AIDS
-from repro.machine.driver_files import find_library
+from repro.machine.driver_files import find_intel_drivers
 from repro.scratch import scratch_folder
 
 SOURCES = Path(__file__).parents[1] / "worker" / "aids"
@@ -47,10 +47,9 @@ class Aids(ExitStack):
         loading["CUDA_INJECTION64_PATH"] = library
         if cupti := _find_cupti(env, python):
             loading["REPRO_CUPTI"] = cupti
-        if driver := find_library("libze_intel_gpu.so.1", env):
-            loading["ZE_ENABLE_ALT_DRIVERS"] = self._build(
-                ("level_zero.c",), library, os.path.abspath(driver)
-            )
+        if drivers := find_intel_drivers(env):
+            wrapped = (self._build(("level_zero.c",), library, os.path.abspath(each)) for each in drivers)
+            loading["ZE_ENABLE_ALT_DRIVERS"] = ",".join(wrapped)
             # A newer loader would call the driver directly.
             loading["ZE_ENABLE_LOADER_DRIVER_DDI_PATH"] = "0"
         return loading

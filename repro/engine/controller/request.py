@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from repro.engine.channel import Request
 from repro.errors import ReproError, working_folder
-from repro.machine.driver_files import find_library
+from repro.machine.driver_files import find_intel_drivers, find_library
 from repro.model import Command, Limits, Script, Workload
 
 Fork = bool | Literal["auto"]
@@ -36,7 +36,7 @@ def needs_self_report(*paths: str) -> bool:
 
 def could_use_a_gpu(env: Mapping[str, str]) -> bool:
     """Through a driver that can be asked about its faults."""
-    return any(find_library(name, env) for name in ("libcuda.so.1", "libze_intel_gpu.so.1"))
+    return bool(find_library("libcuda.so.1", env) or find_intel_drivers(env))
 
 
 def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) -> Request:

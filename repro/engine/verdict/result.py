@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,7 +18,19 @@ from repro.evidence.frames import IMPORT_MACHINERY, group_alike
 from repro.evidence.libraries import clashes
 from repro.evidence.programs import is_job
 from repro.evidence.symbols import is_system
-from repro.model import CRASH_BY_SIGNAL, Case, Cause, Evidence, Frame, Outcome, Phase, Process, Result, Thread
+from repro.model import (
+    CRASH_BY_SIGNAL,
+    Case,
+    Cause,
+    Description,
+    Evidence,
+    Frame,
+    Outcome,
+    Phase,
+    Process,
+    Result,
+    Thread,
+)
 
 LAST_LINES = 12
 NO_PTRACE = (
@@ -39,7 +52,7 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
         mode="fork" if seen.forked else "fresh",
         proven=outcome is Outcome.HANG and seen.stop == "deadlock",
         warnings=_warnings(seen, verdict),
-        gpus=tuple(sorted(seen.gpus)),
+        **_devices(case.description if outcome is not Outcome.SKIP else Description(), seen.gpus),
         unkillable=seen.unkillable,
         versions=versions,
         peak_memory=seen.peak_memory,
@@ -54,6 +67,13 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
     if outcome.failed:
         _add_evidence(result, seen, verdict.culprit)
     return result
+
+
+def _devices(about: Description, used: set[str]) -> dict[str, Any]:
+    """What a case was seen to use counts for more than what it was given."""
+    gpus = tuple(sorted(used or ({about.gpu} - {""} if about.device_name else ())))
+    elsewhere = about.device_name and about.gpu and about.gpu not in gpus
+    return {"gpus": gpus, "device": f"the GPU at {', '.join(gpus)}" if elsewhere else about.device_name}
 
 
 def unrun(case: Case, outcome: Outcome, cause: Cause) -> Result:

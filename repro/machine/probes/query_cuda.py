@@ -31,7 +31,8 @@ def main() -> int:
     except OSError as error:
         problem = str(error)
     release = f"{version.value // 1000}.{version.value % 1000 // 10}" if version.value else ""
-    print("driver:", json.dumps({"name": "CUDA", "version": release, "devices": devices, "problem": problem}))
+    said = {"name": "CUDA", "version": release, "devices": devices, "problem": problem}
+    print("driver:", json.dumps({**said, "gpus": dict.fromkeys(range(len(devices)), "")}))
     if not devices:
         print(f"no CUDA device: {problem or 'the driver lists none'}")
     return 0 if devices else 77

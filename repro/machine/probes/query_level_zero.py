@@ -8,9 +8,9 @@ import struct
 import sys
 
 GPU_ONLY = 1
-DRIVER_PROPERTIES, DEVICE_PROPERTIES = 1, 3
-# Offsets in ze_driver_properties_t and ze_device_properties_t.
-VERSION_AT, NAME_AT = 32, 112
+DRIVER_PROPERTIES, DEVICE_PROPERTIES, PCI_PROPERTIES = 1, 3, 0x10008
+# Offsets in the structures of those three.
+VERSION_AT, NAME_AT, ADDRESS_AT = 32, 112, 16
 # Intel's driver adds its build number to this, whatever its release.
 INTEL_BASE = 0x01030000
 
@@ -35,7 +35,15 @@ def properties(loader: ctypes.CDLL, function: str, handle: ctypes.c_void_p, kind
     return buffer.raw
 
 
-def main() -> int:
+def address_of(loader: ctypes.CDLL, device: ctypes.c_void_p) -> str:
+    try:
+        about = properties(loader, "zeDevicePciGetPropertiesExt", device, PCI_PROPERTIES)
+    except (OSError, AttributeError):
+        return ""
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*struct.unpack_from("4I", about, ADDRESS_AT))
+
+
+def main(libraries: list[str]) -> int | str:
     reached, problem = 0, "the loader lists none"
     try:
         loader = ctypes.CDLL("libze_loader.so.1")
@@ -44,19 +52,28 @@ def main() -> int:
             about = properties(loader, "zeDriverGetProperties", driver, DRIVER_PROPERTIES)
             (number,) = struct.unpack_from("I", about, VERSION_AT)
             version = f"build {number - INTEL_BASE}" if number >> 20 == INTEL_BASE >> 20 else str(number)
-            devices = []
-            for device in handles(loader, "zeDeviceGet", driver):
+            devices, gpus = [], {}
+            for index, device in enumerate(handles(loader, "zeDeviceGet", driver)):
+                gpus[index] = address_of(loader, device)
                 about = properties(loader, "zeDeviceGetProperties", device, DEVICE_PROPERTIES)
                 devices.append(about[NAME_AT:].partition(b"\0")[0].decode(errors="replace"))
-            print("driver:", json.dumps({"name": "Level Zero", "version": version, "devices": devices}))
+            said = {"name": "Level Zero", "version": version, "devices": devices, "gpus": gpus}
+            print("driver:", json.dumps(said))
             reached += len(devices)
     except OSError as error:
         problem = str(error)
         print("driver:", json.dumps({"name": "Level Zero", "problem": problem}))
-    if not reached:
-        print(f"no Level Zero device: {problem}")
-    return 0 if reached else 77
+    if reached:
+        return 0
+    # The loader passes over a driver that it cannot load.
+    for library in libraries:
+        try:
+            ctypes.CDLL(library)
+        except OSError as error:
+            return f"a Level Zero library does not load: {error}"
+    print(f"no Level Zero device: {problem}")
+    return 77
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

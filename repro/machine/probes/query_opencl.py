@@ -9,11 +9,13 @@ import ctypes
 import json
 import os
 import re
+import struct
 import sys
 from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_size_t, c_uint, c_ulong, c_void_p
 
 PLATFORM_VERSION, PLATFORM_NAME, DEVICE_NAME, DRIVER_VERSION = 0x0901, 0x0902, 0x102B, 0x102D
-ALL_DEVICES = 0xFFFFFFFF
+DEVICE_TYPE, PCI_ADDRESS = 0x1000, 0x410F
+GPU, ALL_DEVICES = 4, 0xFFFFFFFF
 # Places in the table of functions that every OpenCL object begins with.
 PLATFORM_INFO, DEVICE_IDS, DEVICE_INFO = 1, 2, 3
 MOST = 256
@@ -27,20 +29,30 @@ def function_of(handle: int, place: int) -> int:
     return int(ctypes.cast(handle, POINTER(POINTER(c_void_p)))[0][place])
 
 
-def text(handle: int, place: int, key: int) -> str:
+def info(handle: int, place: int, key: int) -> bytes:
+    """Zeros, if the driver has no answer."""
     buffer = ctypes.create_string_buffer(4096)
     GetInfo(function_of(handle, place))(handle, key, len(buffer), buffer, None)
-    return buffer.value.decode(errors="replace").strip()
+    return buffer.raw
 
 
-def platforms_of(path: str) -> list[int]:
-    lookup = ctypes.CDLL(path).clGetExtensionFunctionAddress
+def text(handle: int, place: int, key: int) -> str:
+    return info(handle, place, key).partition(b"\0")[0].decode(errors="replace").strip()
+
+
+def address_of(device: int) -> str:
+    parts = struct.unpack_from("4I", info(device, DEVICE_INFO, PCI_ADDRESS))
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*parts) if any(parts) else ""
+
+
+def platforms_of(library: ctypes.CDLL) -> list[int]:
+    lookup = library.clGetExtensionFunctionAddress
     lookup.restype = c_void_p
     address = lookup(b"clIcdGetPlatformIDsKHR")
     found, count = (c_void_p * MOST)(), c_uint()
     status = ListPlatforms(address)(MOST, found, byref(count)) if address else "no entry point"
     if status or not count.value:
-        raise OSError(f"it offers no platform ({status})")
+        raise LookupError(f"it offers no platform ({status})")
     return list(filter(None, found))
 
 
@@ -57,16 +69,22 @@ def describe(platform: int) -> dict[str, object]:
         "name": "PoCL" if name == "Portable Computing Language" else name,
         "version": version.partition(" ")[0],
         "devices": [text(device, DEVICE_INFO, DEVICE_NAME) for device in devices],
+        "gpus": {
+            index: address_of(device)
+            for index, device in enumerate(devices)
+            if info(device, DEVICE_INFO, DEVICE_TYPE)[0] & GPU
+        },
         "problem": f"clGetDeviceIDs gave {status}" if status else "",
     }
 
 
-def main(libraries: list[str]) -> int:
-    platforms = []
+def main(libraries: list[str]) -> int | str:
+    platforms, broken = [], ""
     for library in libraries:
         try:
-            platforms += platforms_of(library)
-        except (OSError, AttributeError) as error:
+            platforms += platforms_of(ctypes.CDLL(library))
+        except (OSError, AttributeError, LookupError) as error:
+            broken = broken if isinstance(error, LookupError) else f"an OpenCL driver does not load: {error}"
             name = os.path.basename(library).partition(".so")[0]
             print("driver:", json.dumps({"name": name, "problem": str(error)}), flush=True)
     reached = False
@@ -76,7 +94,7 @@ def main(libraries: list[str]) -> int:
         reached |= bool(driver["devices"])
     if not reached:
         print("no OpenCL driver has a device")
-    return 0 if reached else 77
+    return broken or (0 if reached else 77)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from repro.digest import digest
 from repro.disk import reading
-from repro.machine.visibility import MASKS
+from repro.machine.placement import CHOOSING
 from repro.model import SIGNATURE_RULES, Case, Environment, Fingerprint, Identity, Outcome, Result, by_case
 from repro.secrets import scrubbed
 from repro.store.facts import facts_of
@@ -28,8 +30,8 @@ def plan_digest(
     # A rebuilt driver may keep its version.
     sizes = sorted(file.size for file in machine.driver_files)
     # Where a script is installed, which of a node's GPUs it is given, and a renewed token are no change.
-    masks = dict.fromkeys(MASKS.values())
-    specs = [scrubbed(case).with_env(masks) for case in cases]
+    specs = [scrubbed(case).with_env(dict.fromkeys(CHOOSING)) for case in cases]
+    specs = [replace(case, description=replace(case.description, device_name="", gpu="")) for case in specs]
     specs = [case.with_workload(path="") if case.workload.script else case for case in specs]
     facts, sources = facts_of(machine, environments, {}), [*map(_content, _sources(cases))]
     return digest(FORMAT_VERSION, SIGNATURE_RULES, facts, sizes, specs, options, sources)
