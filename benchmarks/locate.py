@@ -28,10 +28,10 @@ with open(sys.argv[5], "a") as file:
 
 
 def _step(bench: Bench, command: Command) -> tuple[float, int]:
-    """Seconds and megabytes. Under `--locate`, the first run is the one with the aids."""
+    """Seconds and megabytes. Under `--locate`, the last run is the one with the aids."""
     figures = bench.write("figures", "")
     subprocess.run([*command, figures], cwd=bench.folder, env=AS_FOR_USERS, check=True, capture_output=True)
-    seconds, peak = json.loads(figures.read_text().splitlines()[0])
+    seconds, peak = json.loads(figures.read_text().splitlines()[-1])
     return seconds, peak
 
 

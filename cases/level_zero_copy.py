@@ -95,7 +95,7 @@ def exercise(driver: c_void_p, device: c_void_p) -> None:
 
 # Only SYCL knows this variable, but whoever has set it wants no other GPU touched.
 chosen = re.search(
-    r"(?i)(?:^|;)(?:level_zero|\*):(?!cpu)(\d*)", os.environ.get("ONEAPI_DEVICE_SELECTOR", "*:*")
+    r"(?i)(?:^|;)(?:level_zero|\*):(?!cpu)(\d*)", os.environ.get("ONEAPI_DEVICE_SELECTOR") or "*:*"
 )
 if not chosen:
     skip("ONEAPI_DEVICE_SELECTOR leaves out Level Zero")

@@ -81,9 +81,13 @@ for device in [devices[int(chosen)]] if chosen else devices:
 vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
 libraries = [file.read_text().strip() for file in vendors.glob("*.icd")]
 for library in filter(None, [*libraries, *os.environ.get("OCL_ICD_FILENAMES", "").split(":")]):
-    # NVIDIA's images register a driver that comes only with a GPU.
-    if "libnvidia" not in library or os.path.exists("/dev/nvidiactl"):
+    # NVIDIA's images register a driver that comes only with a GPU, and some drivers are for 32-bit programs.
+    optional = "32.so" in library or ("libnvidia" in library and not os.path.exists("/dev/nvidiactl"))
+    try:
         ctypes.CDLL(library.splitlines()[0])
+    except OSError as error:
+        if not optional and "ELFCLASS32" not in str(error):
+            raise
 if not devices:
     print("no OpenCL driver offers a device" if platforms else "the OpenCL loader finds no driver")
     sys.exit(77)

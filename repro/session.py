@@ -68,7 +68,9 @@ class Session:
         self.shares_gpus_with: str | None = None
         """An id that the other workers of this run have too."""
         self._harm = HarmLog(None)
-        self._placer = Placer(partial(self.run, python=sys.executable, store=False))
+        self._placer = Placer(
+            partial(self.run, python=sys.executable, store=False), cache_folder(self.choice.cache_dir)
+        )
         self._compiled = False
         self._provisioners: dict[EnvironmentChoice, Provisioner] = {}
 

@@ -16,7 +16,7 @@ from repro.workflows.failure import distinct_failures
 
 @click.command(cls=OneEnvironmentCommand)
 @run_options
-@option("--locate", "Find the code behind heap damage, a GPU fault or a GPU hang. It may run twice.")
+@option("--locate", "Find the code behind heap damage, a GPU fault or a GPU hang. It runs twice.")
 def run(as_json: bool, **options: Any) -> int:
     """Run scripts, folders or a command line, and say what happened.
 

@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from mmap import PAGESIZE
 from typing import NamedTuple
 
+from repro.evidence.symbols import is_allocator
 from repro.machine import procfs
 from repro.model import Frame, Misuse
+from repro.model.evidence import MisuseKind
 
 AIDS = "/librepro_aids"
 _SLOT = struct.Struct("9Q")
 _LIVE, _FREED = 1, 2
+_FARTHEST = 1 << 30
+"""Beyond the last block. An address further out is a wild pointer, which earlier damage may have made."""
 
 
 class _Slot(NamedTuple):
@@ -33,26 +37,29 @@ def site_text(field: bytes) -> str:
 
 def misuse_at(pid: int, address: int, frames: Sequence[Frame]) -> Misuse | None:
     """`frames` are those of the thread that faulted there."""
-    slot = _slot_at(pid, address)
-    if slot is None or slot.state not in (_LIVE, _FREED):
+    # Such as glibc's own `free`, called past the aids. It reads a header that our blocks lack.
+    if any(AIDS not in frame.file and is_allocator(frame) for frame in frames[:1]):
+        return None
+    slot = _slot_before(pid, address)
+    if slot is None or address >= slot.start + slot.span + _FARTHEST:
         return None
     allocated, freed = (site_text(procfs.memory(pid, site, 248)) for site in (slot.allocated, slot.freed))
-    if slot.state == _FREED:
-        if not slot.block - PAGESIZE <= address < slot.block + slot.size + PAGESIZE:
-            # A wild pointer that has nothing to do with this block.
-            return None
+    before, past = slot.block - address, address - slot.block - slot.size
+    if slot.state == _FREED and max(before, past) < 64:
         again = address == slot.block and any(AIDS in frame.file for frame in frames[:1])
-        return Misuse(
-            "double free" if again else "use after free", slot.size, allocated=allocated, freed=freed
-        )
-    if address < slot.block:
-        return Misuse("underrun", slot.size, slot.block - address, allocated=allocated)
-    distance, readable = address - slot.block - slot.size, address < slot.start + slot.span - PAGESIZE
-    return Misuse("overrun", slot.size, distance, readable, allocated) if distance >= 0 else None
+        kind: MisuseKind = "double free" if again else "use after free"
+        return Misuse(kind, slot.size, allocated=allocated, freed=freed)
+    if slot.state != _LIVE or max(before, past) > max(slot.size, PAGESIZE):
+        # It may as well have come from any other block.
+        return Misuse("stray", 0)
+    if before > 0:
+        return Misuse("underrun", slot.size, before, allocated=allocated)
+    readable = address < slot.start + slot.span - PAGESIZE
+    return Misuse("overrun", slot.size, past, readable, allocated) if past >= 0 else None
 
 
-def _slot_at(pid: int, address: int) -> _Slot | None:
-    found = re.search(r"^(\w+)-.* /memfd:repro-heap", procfs.read(pid, "maps"), re.MULTILINE)
+def _slot_before(pid: int, address: int) -> _Slot | None:
+    found = re.search(r"^\w+-(\w+) .* /memfd:repro-heap", procfs.read(pid, "maps"), re.MULTILINE)
     if not found:
         return None
     table = int(found[1], 16)
@@ -63,4 +70,4 @@ def _slot_at(pid: int, address: int) -> _Slot | None:
 
     count = int.from_bytes(procfs.memory(pid, table, 4), "little")
     index = bisect_right(range(count), address, key=lambda index: slot(index).start) - 1
-    return slot(index) if index >= 0 and address < slot(index).start + slot(index).span else None
+    return slot(index) if index >= 0 else None

@@ -14,6 +14,11 @@ _BOILERPLATE = re.compile(
     r"(std|(__)?(gnu_cxx|cxxabiv1|rustc)|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
     r"|dnnl::impl::(for_nd|parallel)"
 )
+_ALLOCATOR = re.compile(
+    r"_int_\w+|malloc\w*|unlink_chunk|c?free|calloc|realloc|\w*memalign|tcache_\w+|sysmalloc"
+)
+# Every loop of torch's is compiled into one of these, with its own function among the template arguments.
+_TORCHS_LOOP = re.compile(r"(?:::callback_fn|::invoke_parallel)<.*?\b(at::native::[\w:]+)\(")
 
 
 def library_name(path: str) -> str:
@@ -29,6 +34,7 @@ def short_name(symbol: str) -> str:
     symbol = re.sub(r"^<(?:&(?:mut )?|dyn )*([\w:]+).*>(?=::\w+(::[{<].*)?$)", r"\1", symbol)
     symbol = re.sub(r"::<impl .*?>(?=::\w+(::\{.*)?$)|::(<.*>|\{[^(]*\})$", "", symbol)
     name = re.sub(r"\(anonymous namespace\)::| \(inlined\)| \[clone .*|\[abi:\w+\]", "", symbol)
+    name = loop[1] if (loop := _TORCHS_LOOP.search(name)) else name
     name = re.sub(r"operator(<<|>>|<=?|>=?|->|\(\))", "operator", name)
     kept, depth = [], 0
     for character in name:
@@ -53,6 +59,10 @@ def is_system(frame: Frame) -> bool:
         or _STANDARD_LIBRARY.search(frame.file)
         or _BOILERPLATE.match(short_name(frame.function))
     )
+
+
+def is_allocator(frame: Frame) -> bool:
+    return bool(_ALLOCATOR.fullmatch(short_name(frame.function)))
 
 
 def is_loader(frame: Frame) -> bool:

@@ -30,6 +30,7 @@ from repro.model import (
 
 LIMIT = 300.0
 """A cold torch import from a network disk, or waking eight GPUs, takes minutes."""
+UNLISTED = "the driver does not list it; it may be too old or too new for that release"
 COPY_CHECK = f"{CHECK_PREFIX}Level Zero copy"
 VENDOR_APIS: dict[Vendor, Api] = {"nvidia": "CUDA", "intel": "Level Zero"}
 _PROBES = Path(__file__).parent / "probes"
@@ -75,7 +76,7 @@ def driver_checks(machine: Fingerprint) -> dict[Api, Case]:
 
 
 def queried_api(case: str) -> Api | None:
-    return next((api for api in _SCRIPTS if case == driver_check_name(api)), None)
+    return next((api for api in _SCRIPTS if case.startswith(driver_check_name(api))), None)
 
 
 def drivers_in(output: str) -> list[Driver]:
@@ -169,6 +170,12 @@ def why_untested(gpu: Gpu, machine: Fingerprint, results: Sequence[Result]) -> s
     given &= {each.address for each in machine.gpus if each.vendor == gpu.vendor}
     if hiding := hidden(gpu, machine, given or None):
         return hiding
+    api = VENDOR_APIS.get(gpu.vendor)
+    query = next((r for r in results if api and r.case == driver_check_name(api) and r.outcome.failed), None)
+    if query:
+        return f"{query.case}: {query.reason}"
+    if gpu.vendor == "intel" and given and gpu.address not in given and not gpu.problem:
+        return UNLISTED
     if check and check.outcome is not Outcome.PASS:
         return check.reason
     return missing(gpu, machine) or f"no {BACKENDS[gpu.vendor]} variant ran on it"

@@ -18,18 +18,19 @@ _LIBRARIES: dict[str, Api] = {
     "libigc.so.1": "Level Zero",
     "libigc.so.2": "Level Zero",
 }
-_ELF_64 = b"\x7fELF\x02"
+_ELF_32, _ELF_64 = b"\x7fELF\x01", b"\x7fELF\x02"
 
 
 def read_driver_files(environ: Mapping[str, str] = os.environ) -> tuple[DriverFile, ...]:
     found = [file for name, api in _LIBRARIES.items() if (file := _driver_file(api, name, environ)).path]
-    found += (_driver_file("OpenCL", library, environ) for library in _opencl_libraries(environ))
+    # A driver for 32-bit programs is registered in the same folder.
+    libraries = (
+        library
+        for library in _opencl_libraries(environ)
+        if find_library(library, environ) or not find_library(library, environ, _ELF_32)
+    )
+    found += (_driver_file("OpenCL", library, environ) for library in libraries)
     return tuple(dict.fromkeys(found))
-
-
-def only_opencl_driver(library: str) -> dict[str, str]:
-    """ocl-icd takes a library in place of a folder. Khronos's loader does not, and needs it in its list."""
-    return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": library}
 
 
 def find_intel_drivers(environ: Mapping[str, str]) -> list[str]:
@@ -37,8 +38,8 @@ def find_intel_drivers(environ: Mapping[str, str]) -> list[str]:
     return list(filter(None, (find_library(name, environ) for name in _LIBRARIES if "intel_gpu" in name)))
 
 
-def find_library(name: str, environ: Mapping[str, str]) -> str:
-    return next(filter(_loadable, _candidates(name, environ)), "")
+def find_library(name: str, environ: Mapping[str, str], kind: bytes = _ELF_64) -> str:
+    return next((path for path in _candidates(name, environ) if _starts_with(path, kind)), "")
 
 
 def _opencl_libraries(environ: Mapping[str, str]) -> list[str]:
@@ -83,9 +84,9 @@ def _linker_cache() -> list[str]:
     return re.findall(r"\0(/[^\0]+)", read(Path("/etc/ld.so.cache")))
 
 
-def _loadable(path: str) -> bool:
+def _starts_with(path: str, start: bytes) -> bool:
     try:
         with open(path, "rb") as file:
-            return file.read(len(_ELF_64)) == _ELF_64
+            return file.read(len(start)) == start
     except OSError:
         return False

@@ -4,14 +4,17 @@ Intel's numbering changes with the driver's release, and differs between its mas
 devices show in no file. So for those the drivers are asked what each choice of variables leaves.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from repro.digest import digest
+from repro.disk import replace_file
 from repro.machine.checks import driver_query, drivers_in, opencl_files
-from repro.machine.driver_files import only_opencl_driver
 from repro.machine.fingerprint import take_fingerprint
 from repro.machine.visibility import BACKENDS, MASKS, SELECTOR, mask, numbered, selected, usable, uses_gpu
 from repro.model import Api, Case, DriverFile, Fingerprint, Result, Vendor
@@ -28,13 +31,13 @@ class Slot(NamedTuple):
     name: str
     gpu: str
     """Its address, if it is a GPU and that is known."""
-    env: Mapping[str, str] = {}
+    env: Mapping[str, str | None] = {}
     """Shows a process this device alone."""
 
 
 class Placer:
-    def __init__(self, run: Callable[[Case], Result]) -> None:
-        self._run = run
+    def __init__(self, run: Callable[[Case], Result], cache: Path) -> None:
+        self._run, self._cache = run, cache
         self._slots: dict[object, list[Slot]] = {}
 
     def place(self, cases: list[Case]) -> list[Case]:
@@ -63,7 +66,7 @@ class Placer:
         kind, _, index = (case.description.device or "").partition(":")
         key = kind, *sorted(case.workload.env.items())
         if key not in self._slots:
-            self._slots[key] = _Search(case, self._run).slots(kind)
+            self._slots[key] = _Search(case, self._run, self._cache).slots(kind)
         slots = self._slots[key]
         if kind and not index and not case.workload.env.keys() & set(CHOOSING):
             return slots
@@ -75,8 +78,8 @@ class Placer:
 class _Search:
     """For the devices that one case's variables leave."""
 
-    def __init__(self, case: Case, run: Callable[[Case], Result]) -> None:
-        self._case, self._run = case, run
+    def __init__(self, case: Case, run: Callable[[Case], Result], cache: Path) -> None:
+        self._case, self._run, self._cache = case, run, cache
 
     @cached_property
     def _machine(self) -> Fingerprint:
@@ -85,7 +88,11 @@ class _Search:
     def slots(self, kind: str) -> list[Slot]:
         if kind == "opencl":
             files = sorted(opencl_files(self._machine), key=lambda file: file.name not in _OPENCL_VENDORS)
-            return [slot for file in files for slot in self._opencl(file)]
+            variables = self._machine.variables
+            wanted = selected(variables, 64) or selected(variables, 64, "opencl")
+            left_out = [file for file in files if _OPENCL_VENDORS.get(file.name) == "intel" and not wanted]
+            slots = [slot for file in files if file not in left_out for slot in self._opencl(file)]
+            return slots or [Slot("", "", self._only(""))] * bool(left_out)
         own = [vendor for vendor in MASKS if BACKENDS[vendor] == kind.replace("level_zero", "xpu")]
         present = [vendor for vendor in own or MASKS if usable(self._machine, vendor)]
         # Outside torch's own back ends, the device is known only if one vendor is present.
@@ -104,15 +111,24 @@ class _Search:
         listed = self._listed("Level Zero", {}) or []
         if not (selector := variables.get(SELECTOR, "")):
             return self._apart("Level Zero", listed, {})
-        chosen = selected(variables, len(listed))
-        if "." in selector:
-            # It names parts of a card, and must stay as it is.
-            return [listed[index] for index in chosen[:1]]
         kept = [term for term in selector.split(";") if term.lower().startswith("opencl:")]
-        return [listed[i]._replace(env={SELECTOR: ";".join([f"level_zero:{i}", *kept])}) for i in chosen]
+        chosen = selected(variables, len(listed)).items()
+        return [listed[index]._replace(env={SELECTOR: ";".join([term, *kept])}) for index, term in chosen]
+
+    def _only(self, library: str) -> dict[str, str | None]:
+        """Leaves one OpenCL driver. A folder that registers it is the one way that every loader knows."""
+        folder = self._cache / "opencl" / digest(library)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if library:
+                replace_file(folder / "driver.icd", os.fsencode(library + "\n"))
+        except OSError:
+            # A read-only home must not stop a run. A loader that obeys both of these lists the driver twice.
+            return {"OCL_ICD_VENDORS": library or str(folder), "OCL_ICD_FILENAMES": library}
+        return {"OCL_ICD_VENDORS": str(folder), "OCL_ICD_FILENAMES": None}
 
     def _opencl(self, file: DriverFile) -> list[Slot]:
-        alone, vendor = only_opencl_driver(file.library), _OPENCL_VENDORS.get(file.name)
+        alone, vendor = self._only(file.library), _OPENCL_VENDORS.get(file.name)
         listed = self._listed("OpenCL", alone, file.library)
         if listed is None:
             # The case will fail as the query did, and the other drivers are still tested.
@@ -122,27 +138,36 @@ class _Search:
         if len(listed) > 1 and vendor and len(masked := self._numbered(vendor)) == len(listed):
             return [slot._replace(env={**alone, **slot.env}) for slot in masked]
         return [
-            slot._replace(env=alone | ({OPENCL_INDEX: str(index)} if len(listed) > 1 else {}))
+            slot._replace(env=alone | {OPENCL_INDEX: str(index) if listed[1:] else None})
             for index, slot in enumerate(listed)
         ]
 
-    def _apart(self, api: Api, listed: list[Slot], env: dict[str, str], *libraries: str) -> list[Slot]:
+    def _apart(self, api: Api, listed: list[Slot], env: dict[str, str | None], *libraries: str) -> list[Slot]:
         """Intel's devices in the order of its list, each with the entry of the mask that shows it."""
         entries = mask("intel", self._machine.variables) or list(map(str, range(len(listed))))
         if len(entries) < 2 and len(listed) < 2:
             return listed
 
-        def behind(entry: str) -> Iterator[Slot]:
-            found = self._listed(api, env | {MASKS["intel"]: entry}, *libraries) or []
-            for index, slot in enumerate(found):
-                # Intel's current and legacy drivers each count their own GPUs.
-                yield slot._replace(env={**slot.env, SELECTOR: f"level_zero:{index}"}) if found[1:] else slot
-
+        masks = [env | {MASKS["intel"]: entry} for entry in dict.fromkeys(entries)]
+        answers = [self._listed(api, each, *libraries) for each in masks]
+        # Intel's current and legacy drivers each count their own GPUs, so one entry may show two.
+        slots = [
+            slot._replace(env={**slot.env, SELECTOR: f"level_zero:{index}"}) if found[1:] else slot
+            for found in filter(None, answers)
+            for index, slot in enumerate(found)
+        ]
+        # Where the query failed the case will too, and that is the finding.
+        failed = [each for each, found in zip(masks, answers, strict=True) if found is None]
+        unseen = [slot for slot in listed if slot.gpu not in {each.gpu for each in slots}]
+        known = unseen[0] if len(unseen) == len(failed) == 1 else None
+        for each in failed:
+            slots.append(
+                (known or Slot(f"the GPU at {MASKS['intel']}={each[MASKS['intel']]}", ""))._replace(env=each)
+            )
         order = {slot.gpu: index for index, slot in enumerate(listed)}
-        slots = (slot for entry in dict.fromkeys(entries) for slot in behind(entry))
-        return sorted(slots, key=lambda slot: order.get(slot.gpu, 0))
+        return sorted(slots, key=lambda slot: order.get(slot.gpu, len(order)))
 
-    def _listed(self, api: Api, env: dict[str, str], *libraries: str) -> list[Slot] | None:
+    def _listed(self, api: Api, env: dict[str, str | None], *libraries: str) -> list[Slot] | None:
         """None if the query failed."""
         query = driver_query(api, *libraries).with_env(self._case.workload.env | env)
         result = self._run(query.with_limits(stall=self._case.limits.stall or STALL))

@@ -15,20 +15,28 @@ BACKENDS: dict[Vendor, str] = {"nvidia": "cuda", "amd": "cuda", "intel": "xpu"}
 _NO_DEVICES = ("", "-1", "none", "nodevfiles")
 
 
-def selected(variables: Mapping[str, str], count: int) -> list[int]:
-    """Which of so many Level Zero GPUs SYCL's selector leaves. It counts those that the mask has left."""
+def selected(variables: Mapping[str, str], count: int, api: str = "level_zero") -> dict[int, str]:
+    """Which of so many GPUs SYCL's selector leaves, each with the term that would name it alone.
+
+    The selector counts the GPUs that the mask has left. `1.0` is the first tile of the second.
+    """
     terms = re.findall(r"(!?)([\w*]+):([^;]*)", variables.get(SELECTOR, "").lower().replace(" ", ""))
+    terms += [("", "*", "*")] * all(sign for sign, _, _ in terms)
 
-    def named(sign: str, index: int) -> bool:
-        return any(
-            (device if sign else device.partition(".")[0]) in ("*", "gpu", str(index))
+    def parts(sign: str, index: int) -> list[str]:
+        return [
+            dot + tiles
             for its_sign, backend, devices in terms
-            if its_sign == sign and backend in ("*", "level_zero")
-            for device in devices.split(",")
-        )
+            if its_sign == sign and backend in ("*", api)
+            for device, dot, tiles in (each.partition(".") for each in devices.split(","))
+            if device in ("*", "gpu", str(index))
+        ]
 
-    only_discards = all(sign for sign, _, _ in terms)
-    return [index for index in range(count) if (only_discards or named("", index)) and not named("!", index)]
+    return {
+        index: f"{api}:" + ",".join(f"{index}{part}" for part in dict.fromkeys(parts("", index)))
+        for index in range(count)
+        if parts("", index) and "" not in parts("!", index)
+    }
 
 
 def hidden_by(vendor: Vendor, variables: Mapping[str, str]) -> str | None:

@@ -38,7 +38,6 @@ from repro.model.result import (
     IMPORT_FAULT,
     LOCATED,
     SIGNATURE_RULES,
-    SURFACED_AS,
     Findings,
     Phase,
     Result,

@@ -42,6 +42,8 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reported_versions: dict[str, str] = {}
     control: str | None = None
     """Name of the case that should pass when this one fails."""
+    full_size: bool = False
+    """It has the arguments of its header's `full-size` table."""
     reduced: bool = False
     """It runs below the reported size, so other kernels may be picked."""
 

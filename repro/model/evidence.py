@@ -36,10 +36,14 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     """How many more threads have the same backtrace."""
 
 
+MisuseKind = Literal["overrun", "underrun", "use after free", "double free", "stray"]
+"""A stray access is too far from every block to say which one was meant."""
+
+
 class Misuse(Struct, frozen=True, omit_defaults=True):
     """What a guard caught a thread doing to a block on the heap."""
 
-    kind: Literal["overrun", "underrun", "use after free", "double free"]
+    kind: MisuseKind
     size: int
     distance: int = 0
     """In bytes from the block's end or start. The first byte past it is at 0."""
@@ -119,6 +123,8 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     """The GPU's fault, as the driver or the kernel log names it."""
     failed_assert: str = ""
     """The condition, if that fault was an assert."""
+    damaged_padding: Misuse | None = None
+    """A write too close to its block for a guard to catch it in the act."""
     last_words: str = ""
     """The end of standard error for a crash, of all output for a hang."""
     silent_seconds: float | None = None

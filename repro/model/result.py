@@ -19,8 +19,8 @@ HEAP_DAMAGE = "heap damage"
 FAULT, IMPORT_FAULT = "fault", "fault at import"
 """The symptoms of a failure that damaged memory or a race can move: a crash, or a hang at exit."""
 
-LOCATED, SURFACED_AS = "located", "surfaced as "
-"""The symptoms of a failure that struck at its cause. The first run's signature follows the second."""
+LOCATED = "located"
+"""The symptom of a failure that struck at its cause."""
 
 
 class Result(Struct, kw_only=True):

@@ -1,6 +1,7 @@
 """Collects a case's variants as pytest items, and runs them."""
 
 import os
+import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,8 @@ class CaseFile(pytest.File):
             raise self.CollectError(str(error)) from None
         script = case_name(str(self.path))
         for case in cases:
-            name = self.path.stem + case.name.removeprefix(script)
+            # pytest takes an id with a bracket to end with one.
+            name = self.path.stem + re.sub(r"\](@\d+)$", r"\1]", case.name.removeprefix(script))
             named = self._as_the_controller_names_it(case, script)
             # pytest 9.2 splits the variant off only an id that it is given, and `--lf` compares the parts.
             yield CaseItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", case=named)

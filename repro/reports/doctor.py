@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from repro.machine.checks import (
     COPY_CHECK,
+    UNLISTED,
     VENDOR_APIS,
     driver_check_name,
     drivers_in,
@@ -17,6 +18,7 @@ from repro.machine.checks import (
     shown_by,
     torch_check_name,
 )
+from repro.machine.visibility import SELECTOR
 from repro.model import KEY_PACKAGES, Fingerprint, Gpu, Outcome, Result
 from repro.reports.text import describe, printable
 from repro.store.facts import limit, size
@@ -52,7 +54,7 @@ def _gpu_device(gpu: Gpu, machine: Fingerprint, checks: dict[str, Result]) -> De
         if not problem and driver and driver.outcome is not Outcome.PASS:
             problem = f"{driver.case}: {driver.reason}"
         elif not problem and shown is not None and gpu.address not in shown:
-            problem = "the Level Zero driver does not list it; it may be too old or too new for that release"
+            problem = UNLISTED
         elif not problem and torch and torch.outcome.failed:
             problem = torch.reason
     remarks = [
@@ -87,11 +89,20 @@ def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
                 remark = crash or driver.problem or ("" if driver.devices else "the driver lists no device")
                 if api == "Level Zero" and result.outcome.failed:
                     remark = crash or result.reason
-                elif api == "Level Zero":
-                    remark = remark or _failed_work(driver.gpus.get(index, ""), results)
+                elif api != "CUDA" and index in driver.gpus and (driver.gpus[index] or api == "Level Zero"):
+                    remark = remark or _failed_work(driver.gpus[index], results)
+                if api == "Level Zero" and index in driver.gpus and not remark:
+                    shown = shown_by(result, machine)
+                    remark = "" if shown is None or driver.gpus[index] in shown else f"{SELECTOR} hides it"
                 devices.append(Device(name=f"{api}: {name}", driver=title, usable=not remark, remark=remark))
         if api and not drivers:
-            devices.append(_no_device(api, "unknown", crash or result.reason))
+            devices.append(
+                _no_device(
+                    api,
+                    result.case.partition(" driver ")[2] or "all its drivers together",
+                    crash or result.reason,
+                )
+            )
     for file in (file for file in machine.driver_files if not (file.path or file in opencl_files(machine))):
         devices.append(_no_device(file.api, file.name, "it is registered, but its library is missing"))
     return devices

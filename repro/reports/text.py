@@ -10,7 +10,7 @@ from repro.engine.verdict.guilt import DRIVER
 from repro.engine.verdict.locating import is_worth_locating
 from repro.engine.verdict.signature import telling_frames
 from repro.evidence.symbols import library_name, short_name
-from repro.model import Frame, KnownIssue, Outcome, Process, Result, Thread
+from repro.model import Frame, KnownIssue, Outcome, Process, Result, Thread, is_check
 from repro.workflows.shell import harness_command
 
 BRIEF_FRAMES, BRIEF_THREADS, BRIEF_PROCESSES = 12, 4, 4
@@ -102,7 +102,11 @@ def _guilt(result: Result) -> Iterator[str]:
             "  this is only where it surfaced; the cause lies earlier" if seen else "  nothing waited for it"
         )
     tried = any(run and run.spec and run.spec.aided for run in (result, other))
-    if case and not tried and (result.surfaced or (result.outcome.crashed and is_worth_locating(result))):
+    if (
+        case
+        and not (tried or is_check(case.name))
+        and (result.surfaced or (result.outcome.crashed and is_worth_locating(result)))
+    ):
         stopped = result.evidence.silent_seconds is not None
         aim = "to find the cause" if result.surfaced else "if memory was damaged earlier, this finds where"
         yield f"  {aim}: {harness_command(replace(case, aided=True), python=result.python, limits=stopped)}"

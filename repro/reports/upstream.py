@@ -7,6 +7,7 @@ from pathlib import Path
 
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify
+from repro.machine.placement import CHOOSING
 from repro.model import Case, Command, Findings, Result, by_case, most_telling
 from repro.model.header import read_source
 from repro.reports.grid import OUTPUT_TAIL
@@ -41,7 +42,10 @@ def choose_failure(run: Run, name: str | None) -> Result:
 
 
 def _beside(case: Case) -> Case:
-    """As it is run from its script's folder."""
+    """As it is run from its script's folder, without what the harness added for this machine."""
+    placing = (*CHOOSING, "CUDA_DEVICE_ORDER") if case.description.device_name else ()
+    env = {n: v for n, v in case.workload.env.items() if n not in placing and "/repro-v1/" not in (v or "")}
+    case = case.with_workload(env=env)
     return case.with_workload(path=script.name) if (script := case.workload.script) else case
 
 

@@ -22,6 +22,8 @@ class Tally(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failures: int = 0
     seconds: float = 0.0
     reduced: bool = False
+    device: str = ""
+    """Its name without its address, which differs between the jobs on a node."""
 
     @property
     def flaky(self) -> bool:
@@ -62,7 +64,11 @@ def tally(results: list[Result]) -> Tally:
         return Tally(outcome=Outcome.SKIP, runs=0)
     failed = [result for result in ran if result.outcome is not Outcome.PASS]
     shared: dict[str, set[str]] = {}
-    for result in sorted(failed, key=failure_identity):
+    # The aids stop at the first misuse, which would hide a new failure further on.
+    unaided = [
+        run for result in failed if result.located and (run := result.other_run) and run.outcome.failed
+    ]
+    for result in sorted([*failed, *unaided], key=failure_identity):
         shared.setdefault(failure_identity(result), set(result.symptoms)).intersection_update(result.symptoms)
     telling = most_telling(ran)
     return Tally(
@@ -72,6 +78,7 @@ def tally(results: list[Result]) -> Tally:
         runs=len(ran),
         failures=len(failed),
         seconds=round(telling.seconds if len(ran) == 1 else median(result.seconds for result in ran), 2),
+        device=telling.device.partition(" at ")[0],
         reduced=bool(telling.spec and telling.spec.description.reduced),
     )
 

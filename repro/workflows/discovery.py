@@ -1,6 +1,7 @@
 """Turns scripts and folders into cases, and says which of them may not skip."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,6 +48,10 @@ def _cases_at(path: str, args: Sequence[str], full_size: bool) -> list[Case]:
     script, bracket, variant = path.removesuffix("]").rpartition("[")
     if os.path.exists(path) or not bracket:
         return script_cases(path, read_header(Path(path)), args, full_size=full_size)
+    if copy := re.search(r"\](@\d+)$", variant):
+        raise ReproError(
+            f"{copy[1]} is the copy of a variant for a further device; leave it out to run on every device"
+        )
     cases = _cases_at(script, args, full_size)
     chosen = [case for case in cases if case.description.variant == variant]
     if not chosen:
@@ -101,6 +106,7 @@ def script_cases(
             reported_outcome=table.reported_outcome if variant.reported else None,
             reported_versions=table.reported_versions,
             control=f"{base}[{variant.control}]{suffix}" if variant.control else None,
+            full_size=full is not None,
             reduced=size is not None and full is None,
         )
         name = f"{base}[{variant.name}]" if variant.name else base

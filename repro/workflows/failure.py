@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from repro.model import FAULT, HEAP_DAMAGE, IMPORT_FAULT, LOCATED, SURFACED_AS, Outcome, Result, by_case
+from repro.model import FAULT, HEAP_DAMAGE, IMPORT_FAULT, LOCATED, Outcome, Result, by_case
 
 Judgement = Literal["good", "bad", "untestable"]
 STEADY_FAILURES = 8
@@ -30,15 +30,6 @@ def same_failure(first: Signed | Result, second: Signed | Result, *, other_rules
         return True
     fewer, more = sorted((set(first.symptoms), set(second.symptoms)), key=len)
     return other_rules and bool(fewer) and fewer <= more
-
-
-def same_unless_located(first: Signed, second: Signed) -> bool:
-    """Whether one is located and the other is how that failure looks without the aids."""
-    plain, located = sorted((first, second), key=lambda failure: LOCATED in failure.symptoms)
-    if LOCATED in plain.symptoms or LOCATED not in located.symptoms:
-        return False
-    both_damage = HEAP_DAMAGE in plain.symptoms and HEAP_DAMAGE in located.symptoms
-    return both_damage or f"{SURFACED_AS}{plain.signature}" in located.symptoms
 
 
 def kind_of_fault(failure: Signed | Result) -> str | None:
@@ -144,6 +135,8 @@ class BySignature(Failure):
 
     def is_clear_of(self, result: Result) -> bool:
         good, failure = self.good_run, self.examples[0]
+        if result.evidence.damaged_padding and good and not good.evidence.damaged_padding:
+            return False
         if result.outcome is Outcome.PASS or good is None or not _exception(good):
             return result.outcome is Outcome.PASS
         unimportable = cannot_import(good) or good.phase == "import" != failure.phase

@@ -28,6 +28,7 @@ def harness_command(case: Case, *options: str, python: str = "", limits: bool = 
     """Runs the case with `repro run`. `python` is named unless it is the harness's own."""
     workload, about = scrubbed(case.workload), case.description
     words = ["repro", "run", *["--locate"] * case.aided, *workload.harness_words(about.variant), *options]
+    words += ["--full-size"] * about.full_size
     words += ["--python", python] if python not in ("", sys.executable) and workload.script else []
     for name in ("timeout", "stall") if limits else ():
         words += [f"--{name}", f"{limit:.4g}"] if (limit := getattr(case.limits, name)) else []

@@ -125,3 +125,14 @@ def test_each_device_has_its_own_result_and_a_broken_driver_hides_none(on_pocl, 
         )
         assert [f"{name} (PoCL)" for name in opened] == [result.device]
     assert working[0].device != working[1].device
+
+
+def test_a_driver_is_listed_once_and_one_for_32_bit_programs_is_passed_over(on_pocl, tmp_path, monkeypatch):
+    (pocl,) = [file.path for file in read_driver_files() if file.name == "libpocl"]
+    (tmp_path / "libold.so").write_bytes(b"\x7fELF\x01\x01\x01".ljust(1024, b"\0"))
+    (tmp_path / "a.icd").write_text(f"{tmp_path}/libold.so")
+    (tmp_path / "b.icd").write_text(pocl)
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    batch = repro.run_all(bundled_cases() / "opencl_driver.py", results=tmp_path)
+    assert (batch.failed, len(batch.results)) == (False, 1)
+    assert repro.load(results=tmp_path).output(batch.results[0]).count("open ") == 1

@@ -144,3 +144,9 @@ def test_an_xpu_torch_never_gets_a_cpu_ipex_nor_a_cpu_ipex_an_xpu_torch(plan, py
 def test_upstreams_xpu_torch_gets_its_torchvision(plan, pytorch, source, specs):
     made = plan(source, *specs, index=pytorch)
     assert (family(made), made.notes) == ((None, "2.9.0+xpu", "0.24.0+xpu"), ())
+
+
+def test_the_one_xpu_ipex_without_a_label_gets_intels_torch_too(plan, index, intel):
+    index.add(IPEX, "2.1.30.post0")
+    index.add("torch", "2.1.0")
+    assert family(plan(ALL_THREE, "ipex==2.1.30.post0", index=intel))[1:] == INTELS[5][1:]

@@ -56,7 +56,7 @@ int __open_2(const char *path, int flags) {
     struct stat status;
     if (sscanf(path, BY_PATH "/pci-%12s", gpu->address) != 1) return open(path, flags);
     FILE *description = fopen(in_root(path), "r");
-    int file = memfd_create("i915", MFD_CLOEXEC);
+    int file = memfd_create("/dev/dri/renderD", MFD_CLOEXEC);
     if (fscanf(description, "%x", &gpu->id) != 1 || ftruncate(file, MEMORY) || fstat(file, &status)) abort();
     fclose(description);
     gpu->memory = mmap(NULL, MEMORY, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

@@ -16,7 +16,7 @@ STALL = 2
 # fault: (the outcomes that are right, words of the hints that fit)
 FAULTS = {
     "stuck": ({"hang"}, []),
-    "unmapped": ({"bus_error"}, ["small BAR"]),
+    "unmapped": ({"bus_error"}, []),
     "reset": ({"gpu_fault", "error"}, ["lost the GPU"]),
 }
 
@@ -55,6 +55,22 @@ def test_a_fault_at_a_copy_names_the_driver_the_call_and_only_the_hints_that_fit
     assert all(hint in title for hint, title in zip(hints, titles, strict=True))
 
 
+def test_a_bus_error_on_a_card_with_a_small_bar_gets_that_hint(desktop, tmp_path):
+    desktop.add(desktop.card, bar=256 << 20)
+    desktop.fail("unmapped")
+    (issue,) = repro.run(CASE, results=tmp_path).evidence.known_issues
+    assert "small BAR" in issue.title
+
+
+@pytest.mark.parametrize("mask", ["", "5"])
+def test_a_driver_without_a_gpu_is_a_skip(desktop, tmp_path, mask):
+    if mask:
+        desktop.add(desktop.card)
+        desktop.set("ZE_AFFINITY_MASK", mask)
+    batch = repro.run_all(CASE, results=tmp_path)
+    assert {result.outcome for result in [*batch.results, *batch.checks, *repro.doctor().checks]} == {"skip"}
+
+
 def devices(cli, status):
     done = cli("doctor", "--json", "--stall", STALL)
     assert done.returncode == status, done.stdout + done.stderr
@@ -72,9 +88,10 @@ def test_a_healthy_card_copies_and_a_small_bar_is_named(desktop, cli):
 
 def test_a_card_that_lists_and_cannot_copy_is_not_usable(arc, cli):
     arc.fail("reset")
+    arc.add_opencl()
     assert [(each["usable"], each["remark"]) for each in devices(cli, 1).values()] == [
         (False, "a copy ended in error")
-    ] * 2
+    ] * 3
 
 
 def test_a_gpu_that_only_its_driver_sees_is_not_called_absent(arc, cli):

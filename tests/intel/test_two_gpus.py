@@ -22,6 +22,8 @@ CHOICES = [
     ({"ONEAPI_DEVICE_SELECTOR": "*:gpu"}, 2),
     ({"ONEAPI_DEVICE_SELECTOR": "!level_zero:0"}, 1),
     ({"ONEAPI_DEVICE_SELECTOR": "level_zero:0", "ZE_AFFINITY_MASK": "0"}, 1),
+    ({"ONEAPI_DEVICE_SELECTOR": "level_zero:*.*"}, 2),
+    ({"ONEAPI_DEVICE_SELECTOR": ""}, 2),
 ]
 
 
@@ -81,14 +83,33 @@ def test_the_gpu_that_is_left_out_is_named_with_its_variable(both, cli, name, va
 
 
 def test_a_selector_for_the_cpu_keeps_every_gpu_idle(both, tmp_path):
+    both.add_opencl()
     both.set("ONEAPI_DEVICE_SELECTOR", "opencl:cpu")
-    assert (repro.run(CASE, results=tmp_path).outcome, both.worked()) == ("skip", [])
+    results = repro.run_all([CASE, CASE.with_name("opencl_driver.py")], results=tmp_path).results
+    assert ([result.outcome for result in results], both.worked()) == (["skip"] * 2, [])
+
+
+def test_a_gpu_whose_query_crashes_is_not_dropped(both, script, tmp_path):
+    crash = "import os\nif os.environ.get('ZE_AFFINITY_MASK') == '1':\n    os.abort()"
+    both.set("PYTHONPATH", str(script(crash, "site/sitecustomize.py").parent))
+    results = repro.run_all(CASE, results=tmp_path).results
+    assert [(result.outcome, *result.gpus) for result in results] == [
+        ("abort", both.card),
+        ("pass", both.integrated),
+    ]
+
+
+def test_nightly_misses_the_gpu_that_is_gone_and_not_the_one_that_took_its_place(both, tmp_path):
+    repro.nightly(CASE, results=tmp_path), repro.accept(results=tmp_path)
+    (both.root / f"dev/dri/by-path/pci-{both.card}-render").unlink()
+    (lost,) = repro.nightly(CASE, results=tmp_path).differences
+    assert (lost.kind, lost.case.endswith("on Intel(R) Graphics [0x56a0]")) == ("lost coverage", True)
 
 
 def test_a_gpu_that_the_driver_does_not_open_shifts_no_other(both, cli, tmp_path):
     (both.root / f"dev/dri/by-path/pci-{both.integrated}-render").unlink()
     assert gpus_of(repro.run_all(CASE, results=tmp_path).results) == both.worked() == [both.card]
-    assert "the Level Zero driver does not list it" in cli("doctor").stdout
+    assert "the driver does not list it" in cli("doctor").stdout
 
 
 def test_an_opencl_variant_that_takes_the_first_device_gets_each_gpu(both, script, tmp_path):

@@ -2,8 +2,10 @@
 
 import pytest
 from gpu_trees import shared_library
+from stored_runs import result
 from support import make_case
 
+from repro.engine.verdict.locating import together
 from repro.evidence.gpu_use import busy_card
 from repro.model import Outcome
 from repro.reports.text import describe
@@ -109,3 +111,9 @@ def test_a_gpu_counts_as_used_only_once_an_engine_has_worked():
     assert busy_card(opened + "drm-engine-compute:\t1200 ns\n") == {"0000:03:00.0"}
     assert busy_card(opened + "drm-total-cycles-ccs:\t999\ndrm-cycles-ccs:\t0\n") == set()
     assert busy_card(opened + "drm-cycles-ccs:\t17\n") == {"0000:03:00.0"}
+
+
+def test_a_hang_that_only_the_waiting_brought_is_not_blamed_on_its_kernel():
+    aided = result("a", "hang", "hang in kernel slow", located=True)
+    assert not together(result("a", "hang", "hang at `lock.acquire()`"), aided).located
+    assert together(result("a", "hang", "hang in libcuda.so", surfaced=True), aided).located

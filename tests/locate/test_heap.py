@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from gpu_trees import shared_library
 from heap_scripts import LIBC, late_abort
 from support import find_python
 
@@ -37,8 +38,46 @@ def test_a_misuse_is_caught_in_the_act(locate, tmp_path, kind):
     result = locate(LIBC + source + "\nprint('too late')\n")
     assert (result.outcome, result.located, result.line) == (Outcome.SEGFAULT, True, 4)
     assert words.format(tmp_path / "case.py") in result.reason
-    assert result.signature.startswith(f"heap {kind} ")
+    assert result.signature.startswith("heap misuse ")
     assert "librepro_aids" not in describe(result, full=True)
+
+
+def test_an_access_far_from_every_block_names_none(locate):
+    result = locate(
+        LIBC + "blocks = libc.malloc(3200), libc.malloc(3200)\nc.memset(blocks[0] + 40_000, 0, 1)"
+    )
+    assert (result.located, result.line, result.evidence.processes[0].misuse.kind) == (True, 3, "stray")
+
+
+@pytest.mark.parametrize("sizes", [(16, 8192), range(2048, 16_000, 2048)])
+def test_a_block_that_has_grown_is_guarded(locate, sizes):
+    grow = f"block = None\nfor size in {sizes}: block = libc.realloc(block, size)\n"
+    assert locate(LIBC + grow + "c.memset(block, 0, size + 100)").line == 4
+
+
+def test_a_job_that_calls_glibcs_own_free_is_not_blamed(locate):
+    assert locate(LIBC + "c.CDLL('libc.so.6').free(c.c_void_p(libc.malloc(4096)))").outcome is Outcome.PASS
+
+
+def test_a_background_threads_write_is_not_put_down_to_the_line_that_runs_meanwhile(locate, tmp_path):
+    source = """
+    #include <pthread.h>
+    #include <unistd.h>
+    static void *fill(void *block) { usleep(200000); for (volatile char *at = block;; at++) *at = 1; }
+    void start(void *block) { pthread_t thread; pthread_create(&thread, 0, fill, block); }
+    void innocent(void) { sleep(5); }
+    """
+    shared_library(tmp_path / "libours.so", source)
+    result = locate(
+        LIBC
+        + f"ours = c.CDLL('{tmp_path}/libours.so')\n"
+        + "ours.start(c.c_void_p(libc.malloc(4096)))\nours.innocent()"
+    )
+    assert (result.located, result.line, result.signature) == (True, None, "heap misuse in fill (libours.so)")
+
+
+def test_a_limit_on_the_size_of_files_does_not_stop_the_aids(locate):
+    assert locate(LIBC + "c.memset(libc.malloc(4096), 0, 4100)", resources={"fsize": 1 << 20}).located
 
 
 def test_the_block_that_realloc_left_is_freed(locate):

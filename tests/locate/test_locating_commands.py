@@ -39,7 +39,27 @@ def test_a_failure_that_only_the_aids_bring_is_not_the_verdict(script, tmp_path)
     path = script(LIBC + "'LD_PRELOAD' in os.environ and libc.abort()")
     result = repro.run(path, locate=True, results=tmp_path, env={"LD_PRELOAD": None})
     assert (result.outcome, result.other_run.outcome) == (Outcome.PASS, Outcome.ABORT)
-    assert any("under them it was `abort" in warning for warning in result.warnings)
+    assert any("ended in `abort" in warning for warning in result.warnings)
+
+
+def test_the_first_run_gives_the_verdict_of_a_job_that_changes_its_folder(cli, script):
+    script("import os\nos.mkdir('out')")
+    assert cli("run", "--locate", "case.py").returncode == 0
+
+
+def test_a_command_that_preloads_its_own_library_is_told_that_it_had_no_guards(cli):
+    assert (
+        "without the guards"
+        in cli("run", "--locate", "--command", f"LD_PRELOAD= {sys.executable} -c 1").stdout
+    )
+
+
+def test_an_accepted_misuse_hides_no_new_crash_behind_it(cli, script):
+    stale = LIBC + "block = libc.malloc(4000); libc.free(block); c.string_at(block + 100, 1)\n"
+    script(stale + "c.string_at(0)")
+    cli("nightly", "case.py", "--retries", 0), cli("accept")
+    script(stale + "os.abort()")
+    assert "1 different failure" in cli("nightly", "case.py", "--retries", 0).stdout
 
 
 def test_without_a_compiler_it_says_so(cli, script, monkeypatch, tmp_path):
@@ -96,3 +116,9 @@ def test_bisect_follows_an_overrun_that_never_crashes_by_itself(script, tmp_path
     path = script(LIBC + "c.memset(libc.malloc(4096), 0, int(sys.argv[1]))")
     answer = repro.bisect(path, args=["{}"], values="4090,4096,4097,4100", locate=True, results=tmp_path)
     assert (answer.good.point.label, answer.bad.point.label) == ("4096", "4097")
+
+
+def test_bisect_does_not_call_a_write_into_the_padding_good(script, tmp_path):
+    path = script(LIBC + "c.memset(libc.malloc(4082), 0, int(sys.argv[1]))")
+    answer = repro.bisect(path, args=["{}"], values="4082,4090,4100", locate=True, results=tmp_path)
+    assert [point.verdict for point in answer.points] == ["good", "untestable", "bad"]

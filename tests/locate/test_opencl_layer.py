@@ -39,3 +39,13 @@ def test_work_that_waits_for_the_programs_own_event_is_not_waited_for(locate):
         + "got = numpy.zeros(1, 'int32'); cl.enqueue_copy(queue, got, out); assert got[0] == 7"
     )
     assert (result.outcome, result.warnings) == (Outcome.PASS, [])
+
+
+def test_a_kernel_that_could_not_be_waited_for_gets_no_other_kernel_blamed(locate):
+    result = locate(
+        SET_UP.replace("out[1L << 44]", "for (volatile int i = 0; i < 1e8; i++); out[1L << 44]")
+        + "other, go = cl.CommandQueue(context), cl.UserEvent(context)\nlaunch('wild', wait_for=[go])\n"
+        + "go.set_status(cl.command_execution_status.COMPLETE)\n"
+        + "program.endless(other, (1,), None, cl.Buffer(context, 33, hostbuf=bytes([1] * 8)))\nqueue.finish()"
+    )
+    assert (result.outcome, result.kernel) == (Outcome.SEGFAULT, "")

@@ -15,7 +15,7 @@ XPU = make_case(name="a.py[xpu]", device="xpu")
 
 
 def on_each_gpu(cases):
-    return Placer(lambda query: pytest.fail("NVIDIA's GPUs need no query")).place(cases)
+    return Placer(lambda query: pytest.fail("NVIDIA's GPUs need no query"), None).place(cases)
 
 
 def test_one_gpu_is_named_and_changes_no_variable(root):
@@ -88,7 +88,7 @@ def test_a_gpu_is_tested_by_what_ran_on_it_and_not_by_a_skip(root):
     ],
 )
 def test_what_sycls_selector_leaves(selector, left):
-    assert selected({SELECTOR: selector}, 3) == left
+    assert list(selected({SELECTOR: selector}, 3)) == left
 
 
 @pytest.mark.parametrize(("mask", "expected"), [(None, 2), ("1", 1), ("", 0), ("-1", 0), ("0,1,2,3", 2)])

@@ -128,3 +128,11 @@ def test_a_damaged_object_is_one_failure_wherever_the_interpreter_trips_over_it(
     }
     assert found == {"damaged object with no known runtime"}
     assert run(engine, script, "ctypes.string_at(1, 9)").signature not in found
+
+
+def test_a_loop_of_torchs_is_named_after_its_kernel():
+    symbol = (
+        "void c10::function_ref<void (char**, long)>::callback_fn<at::native::AVX2::VectorizedLoop2d<"
+        "at::native::(anonymous namespace)::fill_kernel(at::TensorIterator&)::{lambda()#1}> >(long, char**, long)"
+    )
+    assert short_name(symbol) == "at::native::fill_kernel"

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ SOURCES = Path(__file__).parents[1] / "worker" / "aids"
 _OPTIONS = ("-O2", "-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-builtin", "-pthread")
 # These need no library: CUDA's driver, and SYCL's older and newer adapters, wait for each launch.
 _SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "ZE_SERIALIZE": "2", "UR_L0_SERIALIZE": "2"}
+_ALLOCATOR = re.compile(r"lib(je|tc|mi|tbb)malloc[^/]*$")
 
 
 class Aids(ExitStack):
@@ -41,10 +43,16 @@ class Aids(ExitStack):
         library = self._build(("sites.c", "heap.c", "calls.c", "cuda.c", "opencl.c"))
         if "asan" in env.get("LD_PRELOAD", ""):
             raise ReproError("AddressSanitizer is preloaded, and does not work beside another allocator")
+        # Another allocator would keep C++'s `new` for itself.
+        preloaded = [
+            name for name in re.split("[: ]", env.get("LD_PRELOAD", "")) if not _ALLOCATOR.search(name)
+        ]
         loading = {
-            name: f"{library}:{env.get(name, '')}".rstrip(":") for name in ("LD_PRELOAD", "OPENCL_LAYERS")
+            "LD_PRELOAD": ":".join(filter(None, [library, *preloaded])),
+            "OPENCL_LAYERS": ":".join(filter(None, [library, env.get("OPENCL_LAYERS")])),
+            "CUDA_INJECTION64_PATH": library,
+            "REPRO_AIDS": library,
         }
-        loading["CUDA_INJECTION64_PATH"] = library
         if cupti := _find_cupti(env, python):
             loading["REPRO_CUPTI"] = cupti
         if drivers := find_intel_drivers(env):

@@ -18,7 +18,7 @@ from repro.engine.controller.request import Fork, request_for
 from repro.engine.controller.requirements import unmet_requirement, versions_under_test
 from repro.engine.verdict.classify import classify
 from repro.engine.verdict.known_issues import known_issues
-from repro.engine.verdict.locating import Locate, is_worth_locating, stands_alone, together, with_aids
+from repro.engine.verdict.locating import Locate, is_worth_locating, together, with_aids
 from repro.engine.verdict.observation import Observation, PythonUsed
 from repro.engine.verdict.result import build_result, settle, unrun
 from repro.errors import ReproError
@@ -153,29 +153,22 @@ class Engine:
             raise
 
     def locate(self, case: Case, run: Callable[..., Result], when: Locate, **first_run: Any) -> Result:
-        """Runs a case as it is and under the aids, as far as either is needed. `run` is a form of our own."""
-        aided = replace(case, aided=True)
-        if when == "always":
-            first = replace(run(with_aids(case), **first_run | {"fork": False, "upcoming": None}), spec=aided)
-            settled, again = stands_alone(first), case
-        else:
-            first = run(case, **first_run)
-            settled, again = when == "never" or not is_worth_locating(first), with_aids(case, first)
+        """Runs a case as it is, and then under the aids if that is wanted. `run` is a form of our own."""
+        first = run(case, **first_run | ({"upcoming": None} if when == "always" else {}))
+        wanted = when == "always" or (when == "failures" and is_worth_locating(first))
         harmed = first.unkillable or first.evidence.kernel_log.gpu_wedged
-        if settled or harmed or first.outcome in (Outcome.SKIP, Outcome.INCOMPLETE):
+        if not wanted or harmed or first.outcome in (Outcome.SKIP, Outcome.INCOMPLETE):
             return first
         if on_output := first_run.get("on_output"):
-            on_output(
-                2, f"repro: running it again, {'under' if again.aided else 'without'} the aids\n".encode()
-            )
+            on_output(2, b"repro: running it again, under the aids\n")
         try:
-            second = run(again)
+            aided = run(with_aids(case, first), on_output=on_output)
         except KeyboardInterrupt:
-            self.interrupted = self.interrupted if first.spec is aided else first
+            self.interrupted = first if first.outcome.failed else self.interrupted
             raise
         except ReproError as error:
             return replace(first, warnings=[*first.warnings, f"it could not be run a second time: {error}"])
-        return together(first, replace(second, spec=aided)) if again.aided else together(second, first)
+        return together(first, replace(aided, spec=replace(case, aided=True)))
 
     def _supervise(
         self,

@@ -57,6 +57,8 @@ def read_mailbox(folder: str, seen: Observation) -> None:
                     "overrun" if past else "underrun", int(size), abs(int(distance)), True, allocated
                 )
                 seen.damaged_padding = seen.damaged_padding or found
+            case ["bypassed"]:
+                seen.bypassed = True
             case "unguarded", _, _, _, site:
                 seen.unguarded = seen.unguarded or site_text(site.encode())
 

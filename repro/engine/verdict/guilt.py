@@ -17,6 +17,8 @@ DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|int
 _LOST = re.compile(
     r"DEVICE_LOST|0x70000001|1879048193|OUT_OF_RESOURCES|INVALID_COMMAND_QUEUE|EXEC_STATUS_ERROR"
 )
+# Threads that work only while their caller waits. Any other may have been started by a line long past.
+_HELPERS = re.compile(r"/lib[gi]?omp|/libtbb|blas_thread_server|pthreadpool|/workqueue|autograd::Engine")
 _BACKWARD = re.compile(r"(\w+Backward\d*)::apply")
 
 
@@ -124,7 +126,7 @@ def _stand_at_the_cause(result: Result, call: GpuCall | None, script: str) -> li
     python = [frame for frame in _on_behalf_of(caller, process) if frame.kind == "python"]
     if line := next((frame for frame in python if frame.file == script), None):
         result.line, result.line_text = line.line, line.text.strip()
-    own = next((frame for frame in python if not is_system(frame) and "-packages/" not in frame.file), line)
+    own = next((f for f in python if not (is_system(f) or re.search("-packages/|^<", f.file))), line)
     return said + ([f"from {own.file}:{own.line}"] if own and own is not line else [])
 
 
@@ -146,7 +148,8 @@ def _on_behalf_of(thread: Thread, process: Process) -> list[Frame]:
             # Without ptrace there are no native frames.
             return "/torch/autograd/" in other.frames[0].file
         # Generated code hides its callers, so such a thread may be in any library.
-        return bool(libraries(thread) & libraries(other)) or not other.frames[0].file
+        together = libraries(thread) & libraries(other) or not other.frames[0].file
+        return bool(together) and any(_HELPERS.search(each.file + each.function) for each in thread.frames)
 
     callers = [other for other in process.threads if _has_python(other) and waits_for_it(other)]
     return callers[0].frames if len(callers) == 1 else []

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from repro.disk import read_text
 from repro.errors import ReproError
+from repro.machine.gpus import read_gpus
 from repro.model import KnownIssue, Outcome, Result
 
 USER_FILE = "repro-known-issues.toml"
@@ -34,6 +35,7 @@ class Issue(Struct, rename="kebab", forbid_unknown_fields=True):
     source: str = ""
     warnings: str = ""
     address_space_limited: bool = False
+    small_bar: bool = False
 
 
 class _IssueFile(Struct, forbid_unknown_fields=True):
@@ -56,6 +58,13 @@ def user_entries() -> list[Issue]:
     named = [Path(path) for path in os.environ.get("REPRO_KNOWN_ISSUES", "").split(os.pathsep) if path]
     local = [Path(USER_FILE)] if os.path.exists(USER_FILE) else []
     return [entry for path in (*named, *local) for entry in _load(path.absolute())]
+
+
+def _may_have_a_small_bar(result: Result) -> bool:
+    gpus = [
+        gpu for gpu in read_gpus() if gpu.vendor == "intel" and gpu.address in (result.gpus or [gpu.address])
+    ]
+    return not gpus or any(gpu.small_bar or not (gpu.bar or gpu.integrated) for gpu in gpus)
 
 
 def known_issues(result: Result, source: Callable[[], str] = str) -> list[KnownIssue]:
@@ -83,5 +92,6 @@ def known_issues(result: Result, source: Callable[[], str] = str) -> list[KnownI
         if result.outcome in (entry.outcomes or (result.outcome,))
         and all(re.search(getattr(entry, name), fact) for name, fact in facts.items())
         and (evidence.address_space is not None or not entry.address_space_limited)
+        and (not entry.small_bar or _may_have_a_small_bar(result))
         and (not entry.source or re.search(entry.source, source()))
     ]

@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from repro.model import SURFACED_AS, Case, Outcome, Result
+from repro.model import Case, Outcome, Result
 
 Locate = Literal["never", "failures", "always"]
-"""`failures` uses the aids after a failure; `always` begins with them."""
+"""`failures` uses the aids after a failure; `always` after a pass too."""
 SLOWDOWN = 5
 SHORTEST_STALL = 60.0
 _MEMORY_FAULTS = (Outcome.SEGFAULT, Outcome.ABORT, Outcome.BUS_ERROR)
@@ -28,19 +28,20 @@ def with_aids(case: Case, first: Result | None = None) -> Case:
     return replace(case, aided=True)
 
 
-def stands_alone(aided: Result) -> bool:
+def _stands_alone(aided: Result) -> bool:
     """The aids cannot cause a wrong access or a GPU's fault. They can cause a hang, or any other failure."""
     caught = any(process.misuse for process in aided.evidence.processes[:1])
     return aided.located and (caught or aided.outcome is Outcome.GPU_FAULT)
 
 
 def together(plain: Result, aided: Result) -> Result:
-    if stands_alone(aided) or (aided.located and aided.outcome is plain.outcome):
+    # Waiting for a long and healthy kernel looks like a hang.
+    agree = aided.outcome is plain.outcome and (plain.surfaced or plain.outcome is not Outcome.HANG)
+    if _stands_alone(aided) or (aided.located and agree):
         issues = list(dict.fromkeys([*aided.evidence.known_issues, *plain.evidence.known_issues]))
         return replace(
             aided,
             evidence=replace(aided.evidence, known_issues=issues),
-            symptoms=tuple(sorted({*aided.symptoms, *plain.symptoms, f"{SURFACED_AS}{plain.signature}"})),
             unkillable=[*plain.unkillable, *aided.unkillable],
             other_run=plain,
         )
@@ -55,5 +56,9 @@ def _account(plain: Result, aided: Result) -> list[str]:
         return ["the failure went away under the aids of --locate, so this is the verdict without them"]
     if aided.signature == plain.signature and aided.line == plain.line:
         return ["it failed in the same way under the aids of --locate, which found no earlier cause"]
+    if not plain.outcome.failed:
+        return [
+            f"it ended in `{aided.signature}` under the aids of --locate, or because it ran a second time"
+        ]
     where = f", at line {aided.line}" if aided.line else ""
     return [f"the aids of --locate found no cause; under them it was `{aided.signature}`{where}"]

@@ -104,6 +104,8 @@ class Observation(Struct, kw_only=True):
     """Those that the aids were waiting for."""
     damaged_padding: Misuse | None = None
     """A write too close to its block for a guard to catch it in the act."""
+    bypassed: bool = False
+    """A Python of an aided case had another allocator."""
     unguarded: str = ""
     """The first place that allocated more blocks than there were guards for."""
     output: str = ""

@@ -24,6 +24,8 @@ _WORDS: dict[CauseKind, str] = {
 
 
 def misuse_in_words(misuse: Misuse) -> str:
+    if misuse.kind == "stray":
+        return "reached far outside every block"
     block = f"a block of {misuse.size:,}" + _place(", allocated", misuse.allocated)
     if misuse.kind in ("use after free", "double free"):
         did, before = ("used", "after") if misuse.kind == "use after free" else ("freed", "again after")

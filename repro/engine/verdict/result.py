@@ -61,6 +61,7 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
         evidence=Evidence(
             libraries=list(dict.fromkeys(library for group in seen.libraries for library in group)),
             kernel_log=seen.kernel_log,
+            damaged_padding=seen.damaged_padding,
             address_space=seen.address_space,
         ),
     )
@@ -187,6 +188,8 @@ def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
         warnings.append(
             f"something {misuse_in_words(seen.damaged_padding)}; no guard can name a write so near its block"
         )
+    if seen.bypassed:
+        warnings.append("a Python ran without the guards of --locate, since LD_PRELOAD was changed")
     if seen.unguarded:
         warnings.append(f"there were too few guards for all the blocks, first at {seen.unguarded}")
     fatal = {*CRASH_BY_SIGNAL, *["SIGKILL"] * (seen.out_of_memory or seen.kind == "command")}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from repro.engine.verdict.place import compiled_from, is_compiled, place, where
 from repro.engine.verdict.reason import reason
 from repro.engine.verdict.steady_text import steady
-from repro.evidence.symbols import is_system, library_name, short_name
+from repro.evidence.symbols import is_allocator, is_system, library_name
 from repro.model import Cause, Evidence, Frame, Outcome, Result
 from repro.secrets import scrubbed
 
@@ -19,9 +19,6 @@ _HEAP_MESSAGE = re.compile(
     r"^(\w*(alloc|free|memalign|_chunk|_consolidate)\w*\(\): |double free or corruption"
     r"|corrupted (size|double-linked|top)|Fatal glibc error: malloc|.*malloc\.c:\d+: )",
     re.MULTILINE,
-)
-_ALLOCATOR = re.compile(
-    r"_int_\w+|malloc\w*|unlink_chunk|c?free|calloc|realloc|\w*memalign|tcache_\w+|sysmalloc"
 )
 _ON_PURPOSE = re.compile("ctypes|libffi|faulthandler|mmap|raise|kill")
 
@@ -66,10 +63,13 @@ def _signature(result: Result, script: str) -> str | None:
 
 
 def _of_guilty_code(result: Result, script: str) -> str:
-    """Without the phase, sizes and lines, which change with the input and with every edit."""
+    """Without the phase, sizes and lines, which change with the input and with every edit.
+
+    Nor does it have the kind of misuse: which block a parallel loop's overrun meets first is chance.
+    """
     processes, call = result.evidence.processes, result.evidence.gpu_call
     misuse = processes[0].misuse if processes and result.outcome.crashed else None
-    what = f"heap {misuse.kind}" if misuse else str(result.outcome)
+    what = "heap misuse" if misuse else str(result.outcome)
     if result.kernel:
         # torch.compile numbers its kernels in the order in which it makes them.
         what += " in kernel " + re.sub(r"^(triton_.*)_\d+$", r"\1", result.kernel)
@@ -117,7 +117,7 @@ def shows_heap_damage(result: Result) -> bool:
     for frame in frames:
         if not library_name(frame.file).startswith("libc."):
             break
-        if _ALLOCATOR.fullmatch(short_name(frame.function)):
+        if is_allocator(frame):
             return not _overflowing_cycle(frames)
     return False
 

@@ -20,7 +20,7 @@ PENDING_SECONDS = 1.0
 CUDA_NOT_READY = 600
 # The errors after which a context can do no more.
 CUDA_FAULTS = (214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 999)
-DEVICE_LOST = 0x70000001
+GPU_ONLY, DEVICE_LOST = 1, 0x70000001
 
 
 def _cuda_faults(c: Any, cuda: Any) -> Iterator[str]:
@@ -58,6 +58,10 @@ def _level_zero_faults(c: Any, ze: Any) -> Iterator[str]:
         count, handles = c.c_uint32(64), (c.c_void_p * 64)()
         return [] if get(*owner, c.byref(count), handles) else list(map(c.c_void_p, handles[: count.value]))
 
+    # Intel's driver crashes if it is asked anything after it has failed to start.
+    files = (os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd"))
+    if not any("/dev/dri/" in file for file in list(files)) or ze.zeInit(GPU_ONLY):
+        return
     for driver in listed(ze.zeDriverGet):
         if any(ze.zeDeviceGetStatus(device) == DEVICE_LOST for device in listed(ze.zeDeviceGet, driver)):
             yield "ZE_RESULT_ERROR_DEVICE_LOST"
@@ -70,6 +74,14 @@ _DRIVERS = (
 )
 
 
+def note(folder: str, line: str) -> None:
+    try:
+        with open(folder + "/notes", "a") as notes:
+            notes.write(line + "\n")
+    except OSError:
+        pass
+
+
 def report(folder: str) -> None:
     """It must not disturb the exit, whatever the script has done to the interpreter."""
     try:
@@ -80,8 +92,7 @@ def report(folder: str) -> None:
                 import ctypes
 
                 for name in faults(ctypes, ctypes.CDLL(library, os.RTLD_NOLOAD)):
-                    with open(folder + "/notes", "a") as notes:
-                        notes.write(f"fault\t{os.getpid()}\t{name}\n")
+                    note(folder, f"fault\t{os.getpid()}\t{name}")
     except Exception:
         pass
 

@@ -77,7 +77,8 @@ def built_alike(torch: str, other: str) -> bool:
 def xpu_torch_of(ipex: str) -> str | None:
     """The torch that an XPU IPEX was built for; None for any other IPEX."""
     version = Version(ipex)
-    if version.local not in ("xpu", "gpu"):
+    # Intel gave one XPU release no label.
+    if version.local not in ("xpu", "gpu") and ipex != "2.1.30.post0":
         return None
     if version.base_version in _INTELS_BUILDS:
         return _INTELS_BUILDS[version.base_version][0]
@@ -129,6 +130,8 @@ def no_partner(leader: str, version: str, limit: str) -> Unavailable:
     wanted, advice = "{}.{}".format(*series(version)), ""
     if leader == IPEX and (torch := xpu_torch_of(version)):
         wanted, advice = torch, _index_advice(TORCH if torch.endswith("+xpu") else IPEX, "xpu")
+    elif leader == TORCH and series(version) > (2, 8):
+        advice = ". IPEX ended at 2.8; leave out the cases that use it"
     elif leader == TORCH and Version(version).local in _XPU_LABELS:
         wanted, advice = f"{wanted} for XPU", _index_advice(IPEX, "xpu")
     fits = f" that fits {name}{limit}" if limit else ""

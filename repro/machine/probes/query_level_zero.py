@@ -63,16 +63,15 @@ def main(libraries: list[str]) -> int | str:
     except OSError as error:
         problem = str(error)
         print("driver:", json.dumps({"name": "Level Zero", "problem": problem}))
-    if reached:
-        return 0
     # The loader passes over a driver that it cannot load.
     for library in libraries:
         try:
             ctypes.CDLL(library)
         except OSError as error:
             return f"a Level Zero library does not load: {error}"
-    print(f"no Level Zero device: {problem}")
-    return 77
+    if not reached:
+        print(f"no Level Zero device: {problem}")
+    return 0 if reached else 77
 
 
 if __name__ == "__main__":

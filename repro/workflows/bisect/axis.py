@@ -65,7 +65,7 @@ class Axis(ABC):
 
 def summary(result: Result) -> str:
     if result.outcome is Outcome.PASS:
-        return "pass"
+        return "pass" + ", with a write into a block's padding" * bool(result.evidence.damaged_padding)
     detail = (
         result.signature if (result.outcome.crashed or result.located) and result.signature else result.reason
     )

@@ -1,12 +1,14 @@
 """What changed between two snapshots, and whether it is a regression."""
 
+import re
 from collections.abc import Collection
 from enum import Enum
 from itertools import chain, repeat
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from repro.model import Outcome, is_check
+from repro.model import LOCATED, Outcome, is_check
 from repro.store.facts import Change, changes
 from repro.store.runs import Run
 from repro.store.snapshot import Snapshot, Tally
@@ -16,7 +18,6 @@ from repro.workflows.failure import (
     could_wander_to,
     kind_of_fault,
     same_failure,
-    same_unless_located,
 )
 
 SLOWER_FACTOR = 2
@@ -75,11 +76,13 @@ class Comparison(Struct, kw_only=True):
 def unknown_failures(old: Tally | None, new: Tally, other_rules: bool) -> list[str | None]:
     """The signatures of the new failures that are none of the old."""
     known, found = (_signed(tally) if tally else [] for tally in (old, new))
+    if known and not any(LOCATED in each.symptoms for each in known):
+        # Locating an accepted failure for the first time changes nothing.
+        found = [each for each in found if LOCATED not in each.symptoms] or found
     return [
         failure.signature
         for failure in found
         if not any(same_failure(each, failure, other_rules=other_rules) for each in known)
-        and not any(same_unless_located(each, failure) for each in known)
         and not (old and could_wander_to(known, failure) and _has_wandered(kind_of_fault(failure), old, new))
     ]
 
@@ -141,9 +144,35 @@ def classify(old: Tally | None, new: Tally | None, other_rules: bool) -> tuple[K
     return (Kind.MUCH_SLOWER, False) if slow and new.reduced == before.reduced else None
 
 
+def _by_device(old: dict[str, Tally], new: dict[str, Tally]) -> dict[str, Tally]:
+    """The old copies of each variant, under the names that their devices have now."""
+
+    def variant(name: str) -> str:
+        return re.sub(r"@\d+$", "", name)
+
+    free = {name: tally for name, tally in new.items() if tally.device and old.get(name, tally).device}
+    placed = [name for name, tally in old.items() if tally.device]
+    names: dict[str, str] = {}
+    # A driver's upgrade may rename a device, so those that are left take the names that are left.
+    for exact in (True, False):
+        for name in (name for name in placed if name not in names):
+            same = (
+                each
+                for each, tally in free.items()
+                if variant(each) == variant(name) and (tally.device == old[name].device or not exact)
+            )
+            if found := next(same, None):
+                names[name] = found
+                del free[found]
+    taken = set(names.values())
+    lost = {name: f"{variant(name)} on {old[name].device}" for name in taken - names.keys() if name in old}
+    return {names.get(name) or lost.get(name, name): tally for name, tally in old.items()}
+
+
 def compare(
     old: Snapshot | None, new: Snapshot, forbidden_skips: Collection[str] = (), *, run: Run | None = None
 ) -> Comparison:
+    old = old and replace(old, cases=_by_device(old.cases, new.cases))
     earlier = old.cases if old else {}
     differences, other_rules = [], old is not None and old.signature_rules != new.signature_rules
     for case in {**new.cases, **earlier}:

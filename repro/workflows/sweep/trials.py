@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from repro.machine.driver_files import only_opencl_driver, read_driver_files
+from repro.machine.driver_files import read_driver_files
 from repro.model import Case, Cpu, Library
 from repro.workflows.sweep.import_orders import import_orders
 from repro.workflows.sweep.settings import Setting
@@ -78,12 +78,16 @@ def _changed(case: Case, setting: Setting, current: Mapping[str, str]) -> Case:
 
 def _single_drivers(
     libraries: Sequence[Library], current: Mapping[str, str]
-) -> Iterator[tuple[str, Mapping[str, str | None]]]:
+) -> Iterator[tuple[str, dict[str, str | None]]]:
     paths = dict.fromkeys(Path(library.path) for library in libraries)
     loaders = [path for path in paths if path.name.startswith("libOpenCL") and path.is_file()]
     # conda's loader looks under its own prefix in place of /etc.
     own = [folder for path in loaders if (folder := path.parent.parent / "etc/OpenCL/vendors").is_dir()]
     environ = {"OPENCL_VENDOR_PATH": str(own[0]), **current} if own else current
     drivers = {file.path: file for file in read_driver_files(environ) if file.api == "OpenCL" and file.path}
+    # ocl-icd takes a library in place of a folder. Khronos's loader does not, and needs it in its list.
+    khronos = any(b"ocl-icd" not in path.read_bytes() for path in loaders)
     for path in drivers if len(drivers) > 1 else ():
-        yield f"only the OpenCL driver {path}", only_opencl_driver(path)
+        listed = {"OCL_ICD_FILENAMES": path if khronos else None}
+        needed = listed if khronos or "OCL_ICD_FILENAMES" in current else {}
+        yield f"only the OpenCL driver {path}", {"OCL_ICD_VENDORS": path, **needed}

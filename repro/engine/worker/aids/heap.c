@@ -13,7 +13,7 @@
 #define MOST_BLOCKS 50000
 #define MOST_SLOTS (1 << 20)
 #define QUARANTINE (16ul << 30) /* the addresses that stay closed after a free, for each size of slot */
-#define MOST_MOVES 4         /* a block that keeps growing would be copied at every step */
+#define MOST_MOVES 4         /* a block that keeps growing by a little would be copied at every step */
 #define HUGE_PAGE (2ul << 20)
 #define FRONT 64
 #define FILLER 0xa5
@@ -67,17 +67,19 @@ __attribute__((constructor)) static void start(void) {
     FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
     if (file) (void)!fscanf(file, "%ld", &mappings), fclose(file);
     snprintf(mailbox, sizeof mailbox, "%s/notes", getenv(MAILBOX) ?: "/nonexistent");
-    /* The name is how the supervisor finds the table. */
-    int table = syscall(SYS_memfd_create, "repro-heap", 0);
-    if (table < 0 || ftruncate(table, sizeof *heap)) return;
-    heap = mmap(NULL, sizeof *heap, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, table, 0);
-    close(table);
+    /* The supervisor finds the table by the name of the page before it. */
+    char *named = mmap(NULL, getpagesize() + sizeof *heap, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    int name = syscall(SYS_memfd_create, "repro-heap", 0);
+    if (named == MAP_FAILED || mmap(named, 1, PROT_NONE, MAP_PRIVATE | MAP_FIXED, name, 0) == MAP_FAILED) return;
+    close(name);
+    heap = (void *)(named + getpagesize());
     struct rlimit addresses;
     getrlimit(RLIMIT_AS, &addresses);
     size_t size = addresses.rlim_cur == RLIM_INFINITY ? 4ul << 40 : addresses.rlim_cur / 8 & -HUGE_PAGE;
     char *reserved;
     while ((reserved = reserve(NULL, size)) == MAP_FAILED && size > HUGE_PAGE) size = size / 2 & -HUGE_PAGE;
-    if (heap == MAP_FAILED || reserved == MAP_FAILED) return;
+    if (reserved == MAP_FAILED) return;
     pthread_atfork(take, give, give);
     page = getpagesize(), arena = unused = reserved, arena_end = reserved + size;
     /* A block takes three mappings, and the rest are the case's. */
@@ -229,11 +231,15 @@ EXPORT void *calloc(size_t count, size_t each) {
 
 EXPORT void *realloc(void *block, size_t size) {
     struct slot *slot = slot_of(block);
-    if (!slot) return (block ? NULL : IF_WORTH_IT(size, 16)) ?: has_usual() ? usual.realloc(block, size) : NULL;
-    if (size == slot->size) return block;
-    void *moved = slot->moves < MOST_MOVES ? guarded(size, 16, slot->moves + 1) : NULL;
-    if (size && !(moved = moved ?: has_usual() ? usual.malloc(size) : NULL)) return NULL;
-    if (size) memcpy(moved, block, size < slot->size ? size : slot->size);
+    if (!slot && !block) return IF_WORTH_IT(size, 16) ?: has_usual() ? usual.realloc(block, size) : NULL;
+    if (!has_usual()) return NULL;
+    size_t before = slot ? slot->size : usual.malloc_usable_size(block);
+    if (!slot && (size < LARGE || before >= LARGE)) return usual.realloc(block, size);
+    if (size == before) return block;
+    size_t moves = slot && size < before + before / 8 ? slot->moves + 1 : 0;
+    void *moved = moves <= MOST_MOVES ? guarded(size, 16, moves) : NULL;
+    if (size && !(moved = moved ?: usual.malloc(size))) return NULL;
+    if (size) memcpy(moved, block, size < before ? size : before);
     free(block);
     return moved;
 }

@@ -2,8 +2,9 @@
 #include "aids.h"
 
 /* Places in cl_icd_dispatch. */
+enum { RETAIN = 10, RELEASE };
 enum { KERNEL_INFO = 39, FINISH = 47, READ, WRITE, COPY, LAUNCH = 59, TASK, NEW_EVENT = 84, SET_EVENT, FILL = 102 };
-enum { ENTRIES = 256, LAYER_VERSION = 0x4240, FUNCTION_NAME = 0x1190, INVALID_VALUE = -30 };
+enum { ENTRIES = 256, MOST_QUEUES = 64, LAYER_VERSION = 0x4240, FUNCTION_NAME = 0x1190, INVALID_VALUE = -30 };
 
 /* Each of these takes at most nine pointers and whole numbers. */
 #define PARAMETERS void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h, void *i
@@ -13,9 +14,24 @@ enum { ENTRIES = 256, LAYER_VERSION = 0x4240, FUNCTION_NAME = 0x1190, INVALID_VA
 static void *next[ENTRIES], *ours[ENTRIES];
 static int open_events; /* work may wait for one that the program sets later, so we must not wait for it */
 
+/* Whether all earlier work is done, so that what goes wrong next is this call's doing. */
+static int settle(void *queue) {
+    static void *unfinished[MOST_QUEUES];
+    if (open_events > 0) {
+        NEXT(RETAIN, int, void *)(queue);
+        for (void **each = unfinished; each < unfinished + MOST_QUEUES && *each != queue; each++)
+            if (__sync_bool_compare_and_swap(each, NULL, queue)) return 0;
+        return NEXT(RELEASE, int, void *)(queue), 0;
+    }
+    for (void **each = unfinished, *other; each < unfinished + MOST_QUEUES; each++)
+        if (*each && (other = __sync_lock_test_and_set(each, NULL)))
+            NEXT(FINISH, int, void *)(other), NEXT(RELEASE, int, void *)(other);
+    return !NEXT(FINISH, int, void *)(queue);
+}
+
 static int enqueue(int place, const char *function, PARAMETERS) {
     char kernel[1024] = "", error[32];
-    if (open_events > 0 || NEXT(FINISH, int, void *)(a)) return NEXT(place, int, PARAMETERS)(ARGUMENTS);
+    if (!settle(a)) return NEXT(place, int, PARAMETERS)(ARGUMENTS);
     if (place == LAUNCH || place == TASK)
         NEXT(KERNEL_INFO, int, void *, unsigned, size_t, char *, void *)(b, FUNCTION_NAME, sizeof kernel, kernel, NULL);
     struct call *call = repro_begin_call("OpenCL", function, kernel, NULL);

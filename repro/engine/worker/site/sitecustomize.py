@@ -12,7 +12,10 @@ if sys.hexversion >= 0x3070000:
         _reports.install(os.environ["REPRO_SELF_REPORTS"])
         _reports.announce(os.environ["REPRO_SELF_REPORTS"])
     if "REPRO_MAILBOX" in os.environ:
-        __import__("_repro_gpus").install(os.environ["REPRO_MAILBOX"])
+        _gpus = __import__("_repro_gpus")
+        _gpus.install(os.environ["REPRO_MAILBOX"])
+        if not os.environ.get("LD_PRELOAD", "").startswith(os.environ.get("REPRO_AIDS", "")):
+            _gpus.note(os.environ["REPRO_MAILBOX"], "bypassed")
 sys.path.remove(os.path.dirname(_here))
 # Hands over to the environment's own sitecustomize; `site` ignores the ImportError if there is none.
 del sys.modules["sitecustomize"]
