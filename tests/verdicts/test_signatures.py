@@ -133,6 +133,6 @@ def test_a_damaged_object_is_one_failure_wherever_the_interpreter_trips_over_it(
 def test_a_loop_of_torchs_is_named_after_its_kernel():
     symbol = (
         "void c10::function_ref<void (char**, long)>::callback_fn<at::native::AVX2::VectorizedLoop2d<"
-        "at::native::(anonymous namespace)::fill_kernel(at::TensorIterator&)::{lambda()#1}> >(long, char**, long)"
+        "at::native::(anonymous namespace)::fill_kernel(at::TensorIterator&)::{lambda()#1}> >(long)"
     )
     assert short_name(symbol) == "at::native::fill_kernel"
