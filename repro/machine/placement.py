@@ -125,7 +125,8 @@ class _Search:
         except OSError:
             # A read-only home must not stop a run. A loader that obeys both of these lists the driver twice.
             return {"OCL_ICD_VENDORS": library or str(folder), "OCL_ICD_FILENAMES": library}
-        return {"OCL_ICD_VENDORS": str(folder), "OCL_ICD_FILENAMES": None}
+        # NVIDIA's loader adds a file's name to it with nothing between.
+        return {"OCL_ICD_VENDORS": f"{folder}/", "OCL_ICD_FILENAMES": None}
 
     def _opencl(self, file: DriverFile) -> list[Slot]:
         alone, vendor = self._only(file.library), _OPENCL_VENDORS.get(file.name)

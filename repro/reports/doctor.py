@@ -96,13 +96,8 @@ def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
                     remark = "" if shown is None or driver.gpus[index] in shown else f"{SELECTOR} hides it"
                 devices.append(Device(name=f"{api}: {name}", driver=title, usable=not remark, remark=remark))
         if api and not drivers:
-            devices.append(
-                _no_device(
-                    api,
-                    result.case.partition(" driver ")[2] or "all its drivers together",
-                    crash or result.reason,
-                )
-            )
+            whose = result.case.partition(" driver ")[2] or ("all together" if api == "OpenCL" else "unknown")
+            devices.append(_no_device(api, whose, crash or result.reason))
     for file in (file for file in machine.driver_files if not (file.path or file in opencl_files(machine))):
         devices.append(_no_device(file.api, file.name, "it is registered, but its library is missing"))
     return devices

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.metadata import files
 from importlib.util import find_spec
 
 import pytest
@@ -136,3 +137,19 @@ def test_a_driver_is_listed_once_and_one_for_32_bit_programs_is_passed_over(on_p
     batch = repro.run_all(bundled_cases() / "opencl_driver.py", results=tmp_path)
     assert (batch.failed, len(batch.results)) == (False, 1)
     assert repro.load(results=tmp_path).output(batch.results[0]).count("open ") == 1
+
+
+def test_nvidias_loader_sees_the_one_driver_that_a_variant_is_given(on_pocl, script, tmp_path):
+    (loader,) = [file.locate() for file in files("nvidia-cuda-opencl") if file.name == "libOpenCL.so.1"]
+    source = f"""
+        # /// script
+        # [[tool.repro.variants]]
+        # name = "v"
+        # device = "opencl"
+        # ///
+        import ctypes
+        count = ctypes.c_uint()
+        ctypes.CDLL("{loader}").clGetPlatformIDs(0, None, ctypes.byref(count))
+        assert count.value == 1
+        """
+    assert repro.run(script(source), results=tmp_path).outcome == "pass"

@@ -5,7 +5,7 @@ from gpu_trees import shared_library
 from stored_runs import result
 from support import make_case
 
-from repro.engine.verdict.locating import together
+from repro.engine.verdict.locating import together, with_aids
 from repro.evidence.gpu_use import busy_card
 from repro.model import Outcome
 from repro.reports.text import describe
@@ -117,3 +117,8 @@ def test_a_hang_that_only_the_waiting_brought_is_not_blamed_on_its_kernel():
     aided = result("a", "hang", "hang in kernel slow", located=True)
     assert not together(result("a", "hang", "hang at `lock.acquire()`"), aided).located
     assert together(result("a", "hang", "hang in libcuda.so", surfaced=True), aided).located
+
+
+def test_a_run_under_the_aids_has_a_limit_though_the_first_had_none():
+    stalls = [with_aids(make_case("a", "a.py"), result("a", seconds=each)).limits.stall for each in (1, 100)]
+    assert stalls == [60, 1000]

@@ -18,10 +18,11 @@ def is_worth_locating(result: Result) -> bool:
 
 
 def with_aids(case: Case, first: Result | None = None) -> Case:
-    """It gets more time in all, and no more without progress. A known hang need not be sat out again."""
+    """It gets more time in all, and no more without progress. After a first run it never waits for good."""
     timeout, stalls = case.limits.timeout, [case.limits.stall, case.limits.timeout]
-    if first and first.evidence.silent_seconds is not None:
-        stalls.append(max(SHORTEST_STALL, SLOWDOWN * (first.seconds - first.evidence.silent_seconds)))
+    if first:
+        busy = first.seconds - (first.evidence.silent_seconds or 0)
+        stalls.append(max(SHORTEST_STALL, 2 * SLOWDOWN * busy))
     case = case.with_limits(
         timeout=timeout and SLOWDOWN * timeout, stall=min(filter(None, stalls), default=None)
     )
