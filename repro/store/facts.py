@@ -143,7 +143,7 @@ def is_major(change: Change) -> bool:
 
 def in_brief(found: list[Change]) -> str:
     """Up to three changes. A driver's own word on its version stands for its files and variables."""
-    if any(change.section in DRIVER_SECTIONS for change in found):
+    if any(c.section in DRIVER_SECTIONS and not _failure_in(c.section, [c.name]) for c in found):
         found = [
             change
             for change in found

@@ -104,7 +104,8 @@ static void submit(struct gpu *gpu, int file, const struct drm_i915_gem_execbuff
 }
 
 static unsigned new_object(struct gpu *gpu, uint64_t size, uint64_t user_memory) {
-    objects[++object_count] = (struct object){user_memory ? (char *)user_memory : gpu->memory + gpu->used, size, gpu->used};
+    char *bytes = user_memory ? (char *)user_memory : gpu->memory + gpu->used;
+    objects[++object_count] = (struct object){bytes, size, gpu->used};
     gpu->used += user_memory ? 0 : size + 0xffff & ~0xffffull;
     return object_count;
 }

@@ -60,7 +60,7 @@ def test_pocl_is_upgraded_clashes_goes_missing_and_comes_back(cli, script, tmp_p
 
     headline, cases = night("3.1", "5.0", status=1)
     assert cases["check: OpenCL driver"]["new"]["outcome"] in ("segfault", "abort")
-    assert "2.10.0, 2.12.0" in headline
+    assert headline.startswith("OpenCL driver crashing, libpocl 2.10.0 to 2.10.0, 2.12.0")
 
     headline, cases = night(status=1)
     assert headline == "PoCL 3.1 gone; 2 lost coverage, nothing ran"
