@@ -22,7 +22,7 @@ from repro.environments.cache.kernel_caches import kernel_caches_held
 from repro.environments.cache.location import cache_budget, cache_folder
 from repro.environments.choice import EnvironmentChoice
 from repro.errors import NothingToStudy, ReproError
-from repro.machine import checks
+from repro.machine import checks, coverage
 from repro.machine.gpu_locks import gpu_lock
 from repro.machine.interpreters import require_python
 from repro.machine.placement import Placer
@@ -271,7 +271,7 @@ class Session:
         if not (self.journal and self.journal.environments):
             return []
         environment = checks.environment_to_ask(list(self.journal.environments.values()))
-        queries = checks.needed_after(
+        queries = coverage.needed_after(
             results, self.journal.info.fingerprint, environment, self.journal.drivers
         )
         found = [self.check(query, environment.python) for query in queries]

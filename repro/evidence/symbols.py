@@ -14,6 +14,7 @@ _BOILERPLATE = re.compile(
     r"(std|(__)?(gnu_cxx|cxxabiv1|rustc)|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
     r"|dnnl::impl::(for_nd|parallel)"
 )
+_GPU_DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|intelocl)")
 _ALLOCATOR = re.compile(
     r"_int_\w+|malloc\w*|unlink_chunk|c?free|calloc|realloc|\w*memalign|tcache_\w+|sysmalloc"
 )
@@ -59,6 +60,10 @@ def is_system(frame: Frame) -> bool:
         or _STANDARD_LIBRARY.search(frame.file)
         or _BOILERPLATE.match(short_name(frame.function))
     )
+
+
+def is_gpu_driver(path: str) -> bool:
+    return bool(_GPU_DRIVER.match(library_name(path)))
 
 
 def is_allocator(frame: Frame) -> bool:

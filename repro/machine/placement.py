@@ -6,7 +6,6 @@ devices show in no file. So for those the drivers are asked what each choice of 
 
 import os
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from repro.disk import replace_file
 from repro.machine.checks import driver_query, drivers_in, opencl_files
 from repro.machine.fingerprint import take_fingerprint
 from repro.machine.visibility import BACKENDS, MASKS, SELECTOR, mask, numbered, selected, usable, uses_gpu
-from repro.model import Api, Case, DriverFile, Fingerprint, Result, Vendor
+from repro.model import Api, Case, DriverFile, Result, Vendor
 
 OPENCL_INDEX = "REPRO_OPENCL_DEVICE"
 CHOOSING = (*MASKS.values(), SELECTOR, "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", OPENCL_INDEX)
@@ -80,10 +79,7 @@ class _Search:
 
     def __init__(self, case: Case, run: Callable[[Case], Result], cache: Path) -> None:
         self._case, self._run, self._cache = case, run, cache
-
-    @cached_property
-    def _machine(self) -> Fingerprint:
-        return take_fingerprint(self._case.workload.variables())
+        self._machine = take_fingerprint(case.workload.variables())
 
     def slots(self, kind: str) -> list[Slot]:
         if kind == "opencl":

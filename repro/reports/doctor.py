@@ -7,19 +7,17 @@ from msgspec import Struct
 
 from repro.machine.checks import (
     COPY_CHECK,
-    UNLISTED,
     VENDOR_APIS,
     driver_check_name,
     drivers_in,
-    hidden,
     missing,
     opencl_files,
     queried_api,
-    shown_by,
     torch_check_name,
 )
+from repro.machine.coverage import UNLISTED, hidden, shown_by
 from repro.machine.visibility import SELECTOR
-from repro.model import KEY_PACKAGES, Fingerprint, Gpu, Outcome, Result
+from repro.model import KEY_PACKAGES, Driver, Fingerprint, Gpu, Outcome, Result
 from repro.reports.text import describe, printable
 from repro.store.facts import limit, size
 from repro.workflows.doctor import Checkup
@@ -75,29 +73,41 @@ def _no_device(api: str, driver: str, remark: str) -> Device:
     return Device(name=f"{api}: no device", driver=driver, usable=False, remark=remark)
 
 
+def _crash(query: Result) -> str:
+    """A driver that does not load says so in its own entry, and spoils no other."""
+    return "" if query.outcome in _ANSWERED else f"the query ended in {query.outcome}"
+
+
+def _listed_problem(
+    query: Result, driver: Driver, address: str | None, machine: Fingerprint, results: Sequence[Result]
+) -> str:
+    """Of one device that a driver lists. Only a GPU has an `address`, which is empty if it is not known."""
+    api = queried_api(query.case)
+    if api == "Level Zero" and query.outcome.failed:
+        return _crash(query) or query.reason
+    if problem := _crash(query) or driver.problem or ("" if driver.devices else "the driver lists no device"):
+        return problem
+    if api == "Level Zero" and address is not None:
+        shown = shown_by(query, machine)
+        left_out = shown is not None and address not in shown
+        return _failed_work(address, results) or (f"{SELECTOR} hides it" if left_out else "")
+    return _failed_work(address, results) if api == "OpenCL" and address else ""
+
+
 def devices_of(machine: Fingerprint, results: Sequence[Result]) -> list[Device]:
     checks = {result.case: result for result in results}
     devices = [_gpu_device(gpu, machine, checks) for gpu in machine.gpus]
     for result in results:
         api = queried_api(result.case)
-        # A driver that does not load says so in its own entry, and spoils no other.
-        crash = "" if result.outcome in _ANSWERED else f"the query ended in {result.outcome}"
         drivers = drivers_in(result.output) if api else []
         for driver in drivers:
             title = f"{driver.name} {driver.version}".rstrip()
             for index, name in enumerate(driver.devices or ("no device",)):
-                remark = crash or driver.problem or ("" if driver.devices else "the driver lists no device")
-                if api == "Level Zero" and result.outcome.failed:
-                    remark = crash or result.reason
-                elif api != "CUDA" and index in driver.gpus and (driver.gpus[index] or api == "Level Zero"):
-                    remark = remark or _failed_work(driver.gpus[index], results)
-                if api == "Level Zero" and index in driver.gpus and not remark:
-                    shown = shown_by(result, machine)
-                    remark = "" if shown is None or driver.gpus[index] in shown else f"{SELECTOR} hides it"
+                remark = _listed_problem(result, driver, driver.gpus.get(index), machine, results)
                 devices.append(Device(name=f"{api}: {name}", driver=title, usable=not remark, remark=remark))
         if api and not drivers:
             whose = result.case.partition(" driver ")[2] or ("all together" if api == "OpenCL" else "unknown")
-            devices.append(_no_device(api, whose, crash or result.reason))
+            devices.append(_no_device(api, whose, _crash(result) or result.reason))
     for file in (file for file in machine.driver_files if not (file.path or file in opencl_files(machine))):
         devices.append(_no_device(file.api, file.name, "it is registered, but its library is missing"))
     return devices

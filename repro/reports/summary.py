@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from repro.machine.checks import untested_gpus, why_untested
+from repro.machine.coverage import untested_gpus, why_untested
 from repro.model import Fingerprint, Outcome, Result, is_check
 from repro.reports.text import printable
 from repro.workflows.discovery import is_required

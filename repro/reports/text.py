@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from repro.engine.verdict.guilt import DRIVER
 from repro.engine.verdict.locating import is_worth_locating
 from repro.engine.verdict.signature import telling_frames
-from repro.evidence.symbols import library_name, short_name
+from repro.evidence.symbols import is_gpu_driver, library_name, short_name
 from repro.model import Frame, KnownIssue, Outcome, Process, Result, Thread, is_check
 from repro.workflows.shell import harness_command
 
@@ -76,10 +75,10 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
 def driver_line(result: Result) -> list[str]:
     """The GPU drivers behind a failure, which no backtrace shows once their call has returned."""
     evidence = result.evidence
-    within = any(DRIVER.match(library_name(frame.file)) for frame in telling_frames(evidence))
+    within = any(is_gpu_driver(frame.file) for frame in telling_frames(evidence))
     if not (within or evidence.gpu_call or evidence.gpu_error or (result.surfaced and evidence.raised)):
         return []
-    names = ", ".join(filter(DRIVER.match, (os.path.basename(each.path) for each in evidence.libraries)))
+    names = ", ".join(os.path.basename(each.path) for each in evidence.libraries if is_gpu_driver(each.path))
     return [f"driver: {names}"] if names else []
 
 

@@ -4,7 +4,7 @@ Nothing here may depend on the host's name, the job or where things are installe
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -31,7 +31,7 @@ class Change(Struct, frozen=True):
             old, new = set(self.old.split()), set(self.new.split())
             flags = [*(f"-{flag}" for flag in sorted(old - new)), *(f"+{flag}" for flag in sorted(new - old))]
             return f"CPU flags {' '.join(flags)}"
-        if _failure_in(self.section, [self.name]):
+        if self.name == _failure_of(self.section):
             return f"{self.name} {self.new or f'no longer {self.old}'}"
         name = f"{self.name} limit" if self.section == "limits" else self.name
         if self.old is None or self.new is None:
@@ -126,13 +126,14 @@ def changes(old: Facts, new: Facts) -> list[Change]:
         for name in {**new[section], **old[section]}
         if old[section].get(name) != new[section].get(name)
         # A query that failed cannot say which drivers are there.
-        if not any(name not in side and _failure_in(section, side) for side in (old[section], new[section]))
+        if not any(name not in side and _failure_of(section) in side for side in (old[section], new[section]))
     ]
     return sorted(found, key=lambda change: not is_major(change))
 
 
-def _failure_in(section: str, names: Container[str]) -> bool:
-    return f"{section} driver" in names
+def _failure_of(section: str) -> str:
+    """The name under which a section says that its query failed."""
+    return f"{section} driver"
 
 
 def is_major(change: Change) -> bool:
@@ -143,7 +144,7 @@ def is_major(change: Change) -> bool:
 
 def in_brief(found: list[Change]) -> str:
     """Up to three changes. A driver's own word on its version stands for its files and variables."""
-    if any(c.section in DRIVER_SECTIONS and not _failure_in(c.section, [c.name]) for c in found):
+    if any(c.section in DRIVER_SECTIONS and c.name != _failure_of(c.section) for c in found):
         found = [
             change
             for change in found

@@ -3,7 +3,8 @@ from gpu_trees import nvidia_gpu
 from stored_runs import result
 from support import make_case
 
-from repro.machine.checks import expected_devices, untested_gpus
+from repro.machine.checks import expected_devices
+from repro.machine.coverage import untested_gpus
 from repro.machine.fingerprint import take_fingerprint
 from repro.machine.placement import Placer
 from repro.machine.visibility import SELECTOR, selected

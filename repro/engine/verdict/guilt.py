@@ -10,10 +10,9 @@ from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.reason import misuse_in_words, reason
 from repro.engine.verdict.signature import shows_damage, telling_frames
 from repro.evidence.heap import AIDS
-from repro.evidence.symbols import is_system, library_name, short_name
+from repro.evidence.symbols import is_gpu_driver, is_system, short_name
 from repro.model import Frame, GpuCall, Outcome, Process, Result, Thread
 
-DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|intelocl)")
 _LOST = re.compile(
     r"DEVICE_LOST|0x70000001|1879048193|OUT_OF_RESOURCES|INVALID_COMMAND_QUEUE|EXEC_STATUS_ERROR"
 )
@@ -58,7 +57,7 @@ def _may_have_surfaced(result: Result, seen: Observation) -> bool:
     if result.outcome.crashed and "from GPU" in result.evidence.last_words:
         # Intel's driver aborts on a thread of its own when a kernel has faulted.
         return True
-    in_a_driver = any(frame.kind == "native" and DRIVER.match(library_name(frame.file)) for frame in frames)
+    in_a_driver = any(frame.kind == "native" and is_gpu_driver(frame.file) for frame in frames)
     return shows_damage(result) or (result.outcome is Outcome.HANG and in_a_driver)
 
 
@@ -91,8 +90,7 @@ def _guilty_call(result: Result, seen: Observation) -> GpuCall | None:
 
 
 def _works_for_a_driver(thread: Thread) -> bool:
-    libraries = (library_name(frame.file) for frame in thread.frames)
-    return not _has_python(thread) and any(map(DRIVER.match, libraries))
+    return not _has_python(thread) and any(is_gpu_driver(frame.file) for frame in thread.frames)
 
 
 def _has_python(thread: Thread) -> bool:

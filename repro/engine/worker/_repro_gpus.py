@@ -59,8 +59,8 @@ def _level_zero_faults(c: Any, ze: Any) -> Iterator[str]:
         return [] if get(*owner, c.byref(count), handles) else list(map(c.c_void_p, handles[: count.value]))
 
     # Intel's driver crashes if it is asked anything after it has failed to start.
-    files = (os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd"))
-    if not any("/dev/dri/" in file for file in list(files)) or ze.zeInit(GPU_ONLY):
+    files = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
+    if not any("/dev/dri/" in file for file in files) or ze.zeInit(GPU_ONLY):
         return
     for driver in listed(ze.zeDriverGet):
         if any(ze.zeDeviceGetStatus(device) == DEVICE_LOST for device in listed(ze.zeDeviceGet, driver)):

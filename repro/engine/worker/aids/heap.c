@@ -231,7 +231,7 @@ EXPORT void *calloc(size_t count, size_t each) {
 
 EXPORT void *realloc(void *block, size_t size) {
     struct slot *slot = slot_of(block);
-    if (!slot && !block) return IF_WORTH_IT(size, 16) ?: has_usual() ? usual.realloc(block, size) : NULL;
+    if (!block) return IF_WORTH_IT(size, 16) ?: has_usual() ? usual.realloc(block, size) : NULL;
     if (!has_usual()) return NULL;
     size_t before = slot ? slot->size : usual.malloc_usable_size(block);
     if (!slot && (size < LARGE || before >= LARGE)) return usual.realloc(block, size);
