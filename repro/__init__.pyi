@@ -1,7 +1,9 @@
 """The Python API."""
 
-from .api import nightly as nightly
-from .api import report as report
+from .api.reports import nightly as nightly
+from .api.reports import report as report
+from .api.runs import run as run
+from .api.runs import run_all as run_all
 from .errors import NothingToStudy as NothingToStudy
 from .errors import ReproError as ReproError
 from .model.case import Case as Case
@@ -14,6 +16,8 @@ from .workflows.bisect.bisection import bisect as bisect
 from .workflows.bisect.scan import Scan as Scan
 from .workflows.bisect.scan import scan as scan
 from .workflows.doctor import doctor as doctor
+from .workflows.inspect.inspection import inspect as inspect
+from .workflows.jobs import join as join
 from .workflows.nightly.comparison import Comparison as Comparison
 from .workflows.nightly.stored import accept as accept
 from .workflows.nightly.stored import compare as compare
@@ -23,7 +27,5 @@ from .workflows.reduce.best_so_far import Reduction as Reduction
 from .workflows.reduce.reduction import reduce as reduce
 from .workflows.run import Batch as Batch
 from .workflows.run import fetch as fetch
-from .workflows.run import run as run
-from .workflows.run import run_all as run_all
 from .workflows.sweep.sweep import Sweep as Sweep
 from .workflows.sweep.sweep import sweep as sweep

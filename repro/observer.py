@@ -27,6 +27,9 @@ class Observer:
     def ended(self, result: Result) -> None:
         """One of the planned cases."""
 
+    def stalled(self, result: Result) -> None:
+        """A case has not moved for a while, and goes on. This is what it would get if it were stopped now."""
+
     def interrupted(self, result: Result) -> None:
         """Ctrl-C or SIGTERM cut this run short."""
 

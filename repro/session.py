@@ -60,7 +60,7 @@ class Session:
         self.results = results_folder(results)
         self.choice = choice or EnvironmentChoice()
         self.observer = observer or Observer()
-        self.engine = Engine()
+        self.engine = Engine(os.path.abspath(self.results), self.observer.stalled)
         self.journal: Journal | None = None
         self.searching = False
         """A search builds on its runs, so it must stop at one that is in doubt."""
@@ -161,7 +161,7 @@ class Session:
         asked = case
         case, python = (case, python) if python else self.prepare(case)
         later = self._sharing(asked, python, following)
-        journal, source = self.journal if store else None, case.workload.source()
+        journal, source = self.journal if store else None, None if body else case.workload.source()
         if not isinstance(body, Function):
             _learn_secrets(case.workload, source)
         upcoming = Upcoming(later, partial(_announce, journal)) if journal else None

@@ -15,7 +15,7 @@ from repro.errors import ReproError
 from repro.model import Case, Result
 from repro.observer import Observer, OutputListener
 from repro.reports.summary import Line, row
-from repro.reports.text import describe, printable
+from repro.reports.text import describe, notice, printable
 
 
 class Console(Observer):
@@ -24,6 +24,9 @@ class Console(Observer):
 
     def step(self, text: str) -> None:
         click.echo(printable(text), err=True)
+
+    def stalled(self, result: Result) -> None:
+        click.echo(notice(result), err=True)
 
 
 class RunConsole(Console):
@@ -68,9 +71,16 @@ class RunConsole(Console):
         if not self._single and sys.stderr.isatty():
             click.echo(printable(f"{self._counter}{case.name}"[:78]) + "\r", nl=False, err=True)
 
-    def ended(self, result: Result) -> None:
+    def _end_lines(self) -> None:
         for descriptor in list(self._open_lines):
             self._show(descriptor, b"\n")
+
+    def stalled(self, result: Result) -> None:
+        self._end_lines()
+        super().stalled(result)
+
+    def ended(self, result: Result) -> None:
+        self._end_lines()
         if not self._single:
             text, colour = row(result, self._width)
             self.say(Line(self._counter + text, colour))
@@ -103,6 +113,10 @@ class SearchConsole(Console):
 
     def close(self) -> None:
         click.echo(self._clear, nl=False, err=True)
+
+    def stalled(self, result: Result) -> None:
+        self.close()
+        super().stalled(result)
 
     def so_far(self, answer: object) -> None:
         self.close()

@@ -10,8 +10,9 @@ from repro.cli.streams import harden
 from repro.errors import Interrupted, ReproError, working_folder
 
 COMMANDS = {
-    "run": "Run scripts, folders or a command line, and say what happened.",
+    "run": "Run a script, module, test, notebook or command, and say what happened.",
     "show": "Print stored results with all their evidence.",
+    "inspect": "Say where a job that is already running is stuck, or read a core file.",
     "doctor": "Describe this machine and say which devices are usable.",
     "nightly": "Run the cases and compare them with the accepted baseline.",
     "accept": "Make a run the baseline.",

@@ -49,7 +49,7 @@ def number(names: str, says: str, default: int | None = None) -> Decorator:
 
 def _variables(_context: object, _option: object, texts: tuple[str, ...]) -> dict[str, str]:
     for text in (text for text in texts if not re.match(r"\w+=", text)):
-        raise ReproError(f"--env takes NAME=VALUE, such as {text.partition('=')[0] or 'NAME'}={{}}")
+        raise ReproError(f"--env takes NAME=VALUE, such as {text.partition('=')[0] or 'NAME'}=1")
     return dict(text.partition("=")[::2] for text in texts)
 
 
@@ -61,13 +61,18 @@ machine_option = option(
     "--machine", "This machine's name. Default: $REPRO_MACHINE, or the host's name.", "NAME"
 )
 baseline_option = option("--baseline", "A baseline file to use in place of this machine's own.", type=FILE)
-command_option = option("--command", "A shell command line in place of a script.", "LINE")
+workload_options = together(
+    option("-m --module", "A module in place of a script, as for `python -m`.", "NAME"),
+    option("--command", "A shell command line in place of a script.", "LINE"),
+)
 stall_option = option("--stall", "Limit on one run's time without progress.", type=Duration())
 runs_option = number("--runs", "Runs to allow a rare failure.")
 environment_options = together(
     *(option(f"--{o.name}", o.help, o.metavar, multiple=o.repeats) for o in OPTIONS)
 )
 _common = together(
+    option("--variant", "One variant of a script that has several.", "NAME"),
+    option("--env", "Set a variable for the case.", "NAME=VALUE", multiple=True, callback=_variables),
     option("--timeout", "Limit on one run, in all.", type=Duration()),
     stall_option,
     json_option,
@@ -75,28 +80,27 @@ _common = together(
     environment_options,
 )
 run_options = together(
-    click.argument("workloads", nargs=-1, metavar="[SCRIPT | FOLDER]..."),
-    command_option,
+    click.argument("workloads", nargs=-1, metavar="[FILE | FILE::TEST | FOLDER]..."),
+    workload_options,
     number("--repeat", "Run each N times.", default=1),
     option("--fork/--fresh", "Fork after the imports, or start each case anew.", default=None),
     option("--full-size", "Run every variant at its reported size."),
     option("--require", "Fail if this device, mark or case skips.", "WORD", multiple=True),
+    option("--junitxml", "Also write the results to this file, as JUnit XML.", type=FILE),
     machine_option,
     _common,
 )
 search_options = together(
-    option("--variant", "One variant of a script that has several.", "NAME"),
     option("--locate", "Make every run strike at the cause of heap damage or a GPU fault, and follow that."),
     _common,
 )
 axis_options = together(
-    click.argument("workload", metavar="[SCRIPT]", required=False),
-    command_option,
+    click.argument("workload", metavar="[FILE | FILE::TEST]", required=False),
+    workload_options,
     option(
         "--values", "In place of releases; each replaces {} in the other options.", "A,B,...", multiple=True
     ),
     option("--values-from", "A file of values, one a line.", type=FILE),
-    option("--env", "Set a variable for the case.", "NAME=VALUE", multiple=True, callback=_variables),
     option("--nightlies", "Also try the .dev and other pre-releases between the ends."),
     number("--repeat", "Runs before a release is said to pass.", default=1),
     option("--no-shortcuts", "Fetch every wheel whole."),

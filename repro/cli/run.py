@@ -18,7 +18,7 @@ from repro.workflows.failure import distinct_failures
 @run_options
 @option("--locate", "Find the code behind heap damage, a GPU fault or a GPU hang. It runs twice.")
 def run(as_json: bool, **options: Any) -> int:
-    """Run scripts, folders or a command line, and say what happened.
+    """Run scripts, tests, notebooks, a module or a command line, and say what happened.
 
     With none, run the bundled cases. `script.py[name]` is one variant.
     """

@@ -25,7 +25,7 @@ def show(names: tuple[str, ...], all_: bool, output: bool, as_json: bool, **opti
     """Print stored results in full: the last run's failures, or the cases whose names contain CASE."""
     if names and os.path.isfile(os.path.join(names[0], "run.json")):
         options["run"], names = names[0], names[1:]
-    run = repro.load(**options)
+    run = repro.join(repro.load(**options))
     for name in names:
         if not any(name in result.case for result in run.results):
             raise ReproError(f"the run {run.folder} has no case named like {name!r}")

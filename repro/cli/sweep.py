@@ -7,14 +7,14 @@ import click
 
 import repro
 from repro.cli.console import SearchConsole
-from repro.cli.options import FILE, command_option, option, runs_option, search_options
+from repro.cli.options import FILE, option, runs_option, search_options, workload_options
 from repro.cli.workload_command import OneEnvironmentCommand
 from repro.reports import sweep as report
 
 
 @click.command(cls=OneEnvironmentCommand)
-@click.argument("workload", metavar="[SCRIPT]", required=False)
-@command_option
+@click.argument("workload", metavar="[FILE | FILE::TEST]", required=False)
+@workload_options
 @option("--settings", "A TOML file of further settings to try. May be repeated.", type=FILE, multiple=True)
 @runs_option
 @search_options

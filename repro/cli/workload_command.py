@@ -21,10 +21,20 @@ class WorkloadCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.params["args"] = tuple(args[split + 1 :])
-        return super().parse_args(ctx, join_specs(args[:split]))
+        try:
+            return super().parse_args(ctx, join_specs(args[:split]))
+        except click.UsageError as error:
+            from repro.workflows.file_kinds import as_command, is_program
+
+            if args and is_program(args[0]):
+                raise click.UsageError(f"to run a program, {as_command(args)}", ctx) from None
+            if isinstance(error, click.NoSuchOption) or "extra argument" in error.message:
+                advice = "The workload's own arguments go after --."
+                raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+            raise
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- SCRIPT ARGUMENTS]"]
+        return [*super().collect_usage_pieces(ctx), "[-- ITS ARGUMENTS]"]
 
 
 class OneEnvironmentCommand(WorkloadCommand):
@@ -33,7 +43,14 @@ class OneEnvironmentCommand(WorkloadCommand):
     def invoke(self, ctx: click.Context) -> Any:
         given = ctx.params
         if given.pop("fetch_only"):
-            names = given.keys() & {"command", "args", "variant", "require", *(o.keyword for o in OPTIONS)}
+            names = given.keys() & {
+                "command",
+                "module",
+                "args",
+                "variant",
+                "require",
+                *(o.keyword for o in OPTIONS),
+            }
             wanted = {name: given[name] for name in names}
             if "workload" in given:
                 from repro.workflows.options import Options, start_search

@@ -11,6 +11,9 @@ from msgspec import Struct
 from repro.engine.verdict.observation import Observation, Start
 from repro.model import Limits, Process
 
+PATIENCE = 30.0
+"""The seconds without progress after which a person is told where a job stands."""
+
 
 class Request(Struct, kw_only=True):
     kind: Start
@@ -26,11 +29,17 @@ class Request(Struct, kw_only=True):
     program: str = ""
     """The interpreter, or the command line."""
     script: str = ""
+    """Or whichever file stands for the workload in its backtraces."""
+    start: tuple[Any, ...] = ("script",)
+    """A function of `worker/_repro_workloads.py`, and its arguments."""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     cwd: str = ""
     preload: tuple[str, ...] | None = None
     """When set, fork from a server that has imported these."""
+    results: str = ""
+    """The folder in which the parts of a job on several machines find each other."""
+    patience: float = PATIENCE
     pid: int = 0
     """For a function: the controller's child, which waits at the gate."""
 
@@ -56,6 +65,12 @@ class Backtraces(Struct):
 
 class Exiting(Struct):
     """A forked script is over, and only its interpreter's exit is left."""
+
+
+class Stalled(Struct):
+    """The case has not moved for a while, and goes on."""
+
+    observation: Observation
 
 
 class Provisional(Struct):

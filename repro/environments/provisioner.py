@@ -82,10 +82,10 @@ class Provisioner:
     ) -> tuple[Case, str]:
         """The case as it runs there, as if the environment were activated, and the interpreter."""
         built, workload = self.build(requirements, lock, stand_ins), case.workload
-        if (workload.script, built.lock.key) not in self._checked:
+        if (checked := (workload.script or workload.tools(), built.lock.key)) not in self._checked:
             _check_unshadowed(workload, {*FAMILY, *requirements.named} & lock.versions.keys())
             self._check_imports(workload, built)
-            self._checked.add((workload.script, built.lock.key))
+            self._checked.add(checked)
         if stand_ins:
             stand_ins.watch(built.stand_ins)
         chosen = requirements.named.keys() | requirements.reported.keys()
@@ -124,18 +124,18 @@ class Provisioner:
         wanted = imports.certain | (set() if workload.dependencies else imports.possible)
         if not (unknown := wanted - WELL_KNOWN_IMPORTS.keys()):
             return
-        command, folder = [built.python, "-c", _FIND, *sorted(unknown)], imports.files[0].parent
+        command, folder = [built.python, "-c", _FIND, *sorted(unknown)], workload.import_folders()[0]
         found = subprocess.run(command, capture_output=True, text=True, env=workload.variables(), cwd=folder)
         missing = [name for name in found.stdout.split() if name in unknown]
         advice = "name the package with --with NAME, or in the script's header"
+        subject = workload.script or " ".join(workload.harness_words())
         if (certain := [name for name in missing if name in imports.certain]) and not built.lock.left_out:
             raise Unavailable(
-                f"{workload.script} imports {', '.join(certain)}, which no known package provides: {advice}"
+                f"{subject} imports {', '.join(certain)}, which no known package provides: {advice}"
             )
         if missing:
             self._notify_once(
-                f"{workload.script} may import {', '.join(missing)}, which is not installed; "
-                f"if it does, {advice}"
+                f"{subject} may import {', '.join(missing)}, which is not installed; if it does, {advice}"
             )
 
 

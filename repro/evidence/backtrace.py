@@ -1,17 +1,19 @@
 """Reads a process's Python and native frames with pystack, and merges them.
 
-The supervisor already holds the threads through ptrace, so pystack is told not to attach. The process
-never gets a SIGSTOP, and its parent sees nothing.
+For native frames the caller holds the threads through ptrace, and pystack is told not to attach. The
+process never gets a SIGSTOP, and its parent sees nothing.
 """
 
 from __future__ import annotations
 
 import re
 import signal
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from repro.evidence.demangling import demangled
-from repro.evidence.frames import python_frame, tidy
+from repro.evidence.frames import tidy
 from repro.machine import procfs
 from repro.model import Frame, Thread
 
@@ -36,22 +38,25 @@ def load() -> None:
     logging.getLogger(pystack.__name__).setLevel(logging.CRITICAL + 1)
 
 
-def _read(pid: int, *, native: bool, method: str = "AUTO") -> list[PyThread]:
+def _read(pid: int, *, native: bool, method: str = "AUTO", variables: bool = False) -> list[PyThread]:
     from pystack.engine import NativeReportingMode, StackMethod, get_process_threads
 
     load()
     mode = NativeReportingMode.ALL if native else NativeReportingMode.OFF
     # Nothing interrupts pystack, so an alarm ends the supervisor; the controller has the verdict by then.
-    signal.alarm(signal.alarm(0) or LONGEST_READ)
+    earlier = signal.alarm(0)
+    signal.alarm(earlier or LONGEST_READ)
     try:
         return list(
-            get_process_threads(pid, stop_process=False, native_mode=mode, method=StackMethod[method])
+            get_process_threads(
+                pid, stop_process=False, native_mode=mode, locals=variables, method=StackMethod[method]
+            )
         )
     except Exception:
         # The process may not be Python, or be damaged or changing.
         return []
     finally:
-        signal.alarm(0)
+        signal.alarm(earlier)
 
 
 def _read_native(pid: int) -> list[PyThread]:
@@ -71,11 +76,16 @@ def unwinds_whole(pid: int, tid: int) -> bool:
     )
 
 
-def read_position(pid: int) -> bytes:
-    """Equal for two samples if no thread's Python frames have changed."""
-    threads = _read(pid, native=False)
-    places = frozenset(tuple((f.code.scope, f.code.location) for f in thread.frames) for thread in threads)
-    return b"%d" % hash(places)
+def read_arguments(pid: int, file_ending: str) -> dict[str, str]:
+    """Those of the Python calls in one file, by "function.name", as text."""
+    frames = (frame for thread in _read(pid, native=False, variables=True) for frame in thread.frames)
+    return {
+        f"{frame.code.scope}.{name}": value
+        for frame in frames
+        if frame.code.filename.endswith(file_ending)
+        for name, value in frame.arguments.items()
+        if len(value) < 20
+    }
 
 
 def overlay(pid: int, reported: list[Thread]) -> list[Thread]:
@@ -93,16 +103,23 @@ def read_threads(pid: int, *, native: bool) -> list[Thread]:
 
 
 def _convert(pid: int, threads: list[PyThread]) -> list[Thread]:
+    native = any(thread.native_frames for thread in threads)
+    return convert(threads, library_code(pid) if native else [], partial(procfs.memory, pid), pid)
+
+
+def convert(
+    threads: list[PyThread], code: list[range], memory: Callable[[int, int], bytes], pid: int = 0
+) -> list[Thread]:
+    """`code` is where libraries are mapped, and `memory` takes an address and a size."""
     threads = [thread for thread in threads if thread.tid]
-    code = library_code(pid)
     for frame in (frame for thread in threads for frame in thread.native_frames[-40:]):
         # libdw gives an address in generated code to the nearest library.
         if frame.symbol == "???" and not any(frame.address in span for span in code):
             frame.library = "???"
         # A stripped C library has no symbol for it.
-        elif frame.symbol == "???" and _SIGRETURN_CODE in procfs.memory(pid, frame.address, 10):
+        elif frame.symbol == "???" and _SIGRETURN_CODE in memory(frame.address, 10):
             frame.symbol = _SIGNAL_RETURN[0]
-    return [Thread(tid=t.tid, name=t.name or "", frames=tidy(_merge(t))) for t in threads]
+    return [Thread(tid=t.tid, name=t.name or "", frames=tidy(_merge(t), pid)) for t in threads]
 
 
 def library_code(pid: int) -> list[range]:
@@ -121,8 +138,9 @@ def _merge(thread: PyThread) -> list[Frame]:
             runs.append([])
         if not frame.is_shim:
             code = frame.code
+            line, _, column, _ = code.location
             runs[-1].insert(
-                0, python_frame(_legible(code.filename), code.location.lineno, _legible(code.scope))
+                0, Frame("python", _legible(code.scope), _legible(code.filename), line, column=column)
             )
     merged: list[Frame] = []
     on_top = True

@@ -1,10 +1,12 @@
-"""Proves that every thread of every process waits on the others. `signals` tells whether one may come."""
+"""Proves that every thread of every process waits on the others, and that nothing else can wake one."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from repro.evidence.outsiders import outsider_can_wake
-from repro.evidence.waits import Wait, wait_of
+from repro.evidence.outsiders import outsider_can_wake, unseen_outsider_can_wake
+from repro.evidence.signals import code_expects_a_signal, expects_a_signal
+from repro.evidence.waits import Wait, read_waits, wait_of
 from repro.machine import procfs
+from repro.model import Process
 
 STILL_SECONDS = 0.6
 FEWEST_LOOKS = 4
@@ -24,6 +26,11 @@ class DeadlockProof:
         self._since = 0.0
         self._looks = 0
 
+    @property
+    def is_under_way(self) -> bool:
+        """Every wait was endless at the last look."""
+        return self._looks > 0
+
     def holds(self, pids: Collection[int], ignored: Collection[int], now: float) -> bool:
         waits = _endless_waits(pids, ignored)
         if not waits:
@@ -39,6 +46,18 @@ class DeadlockProof:
             return False
         self.reset()
         return not outsider_can_wake(waits, pids)
+
+
+def doubt(
+    pids: Collection[int], glance: Callable[[], list[Process]], command: str = "", ours: int = 0
+) -> str:
+    """What could still wake a job whose waits hold. `ours` is a signal that only we send."""
+    if any(expects_a_signal(pid, ours) for pid in pids):
+        return "a signal"
+    waits, processes = read_waits(pids), glance()
+    if unseen_outsider_can_wake(processes, waits):
+        return "a process that we cannot see into"
+    return "a signal" if code_expects_a_signal(processes, command) else ""
 
 
 def _endless_waits(pids: Collection[int], ignored: Collection[int]) -> dict[int, Wait]:

@@ -1,29 +1,34 @@
 """Makes backtraces short enough to read."""
 
-import linecache
 import os
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from repro.errors import ReproError
 from repro.model import Frame, Thread
+from repro.model.notebook import read_code, split_cell
 
 MOST_FRAMES = 120
 LONGEST_CYCLE = 48
 IMPORT_MACHINERY = "<frozen importlib"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _HARNESS = (f"{_PACKAGE}/engine/", f"{_PACKAGE}/pytest_plugin/")
-_TEST_RUNNER = ("/_pytest/", "/pluggy/")
+_RUNNERS = ("/_pytest/", "/pluggy/", "/IPython/core/interactiveshell.py", "/IPython/core/async_helpers.py")
+MOST_SOURCES = 500
+_sources: dict[object, list[str]] = {}
 
 
 def python_frame(file: str, line: int, function: str) -> Frame:
     return Frame("python", function, file, line)
 
 
-def tidy(frames: list[Frame]) -> list[Frame]:
+def tidy(frames: list[Frame], pid: int = 0) -> list[Frame]:
     """Drops the harness's frames, folds recursion and adds the source lines. Innermost first."""
     kept: list[Frame] = []
     for frame in frames:
-        ours = frame.file.startswith(_HARNESS) or any(part in frame.file for part in _TEST_RUNNER)
+        ours = frame.file.startswith(_HARNESS) or any(part in frame.file for part in _RUNNERS)
         if ours and (frame.function in ("run", "main") or frame.function.startswith("pytest_")):
             break
         importing = frame.file.startswith(IMPORT_MACHINERY)
@@ -33,12 +38,27 @@ def tidy(frames: list[Frame]) -> list[Frame]:
     if len(kept) > MOST_FRAMES:
         half = MOST_FRAMES // 2
         kept[half:-half] = [Frame("fold", f"{len(kept) - 2 * half:,} frames left out")]
-    return [replace(frame, text=_source_line(frame)) if frame.kind == "python" else frame for frame in kept]
+    return [_with_text(frame, pid) if frame.kind == "python" else frame for frame in kept]
 
 
-def _source_line(frame: Frame) -> str:
-    linecache.checkcache(frame.file)
-    return linecache.getline(frame.file, frame.line).rstrip()[:300]
+def _with_text(frame: Frame, pid: int) -> Frame:
+    return replace(
+        frame, text="".join(source_lines(frame.file, pid)[frame.line - 1 : frame.line]).rstrip()[:300]
+    )
+
+
+def source_lines(file: str, pid: int = 0) -> list[str]:
+    """As that process would find the file: it may have another working folder, or be in a container."""
+    for path in (f"/proc/{pid}/{'root' if os.path.isabs(file) else 'cwd'}/{file}", file):
+        with suppress(OSError, ValueError, ReproError):
+            name, cell = split_cell(path)
+            info = os.stat(name)
+            if (key := (info.st_dev, info.st_ino, info.st_mtime_ns, info.st_size, cell)) not in _sources:
+                if len(_sources) >= MOST_SOURCES:
+                    _sources.clear()
+                _sources[key] = read_code(Path(path)).split("\n")
+            return _sources[key]
+    return []
 
 
 def fold(frames: list[Frame]) -> list[Frame]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -29,7 +29,11 @@ _ONE_OF = re.compile(
 
 def mapped_libraries(maps: str) -> list[Library]:
     paths = {line[line.index("/") :] for line in maps.splitlines() if " r-x" in line and "/lib" in line}
-    return [library for path in sorted(paths) for library in _identify(path.removesuffix(" (deleted)"))]
+    return libraries_among(paths)
+
+
+def libraries_among(paths: Iterable[str]) -> list[Library]:
+    return [library for path in sorted(set(paths)) for library in _identify(path.removesuffix(" (deleted)"))]
 
 
 @lru_cache(maxsize=4096)

@@ -12,8 +12,9 @@ from repro.evidence.programs import kind_of, shell_source
 from repro.evidence.symbols import is_system
 from repro.machine import procfs
 from repro.model import Process, Script
-from repro.model.header import read_source, statements
+from repro.model.header import statements
 from repro.model.imports import find_imports
+from repro.model.notebook import read_code, split_cell
 
 # A call, Python's ways to name the function, and Perl's statement.
 _SETS_AN_ALARM = re.compile(
@@ -81,20 +82,22 @@ def code_expects_a_signal(processes: Sequence[Process], command: str) -> bool:
     for line in (command, *(procfs.read(process.pid, "cmdline") for process in processes)):
         if _SETS_AN_ALARM.search(line) or "KeyboardInterrupt" in line:
             return True
+    lines: dict[tuple[Path, bool], set[int]] = {}
     for process in processes:
-        frames = [frame for thread in process.threads for frame in thread.frames if frame.kind == "python"]
-        for name in {frame.file for frame in frames if not is_system(frame)}:
-            file, own = Path(procfs.link(process.pid, "cwd"), name).resolve(), "-packages/" not in name
-            with suppress(ReproError):
-                sources = list(map(read_source, find_imports(Script(str(file))).files if own else [file]))
-                if own and _catches_ctrl_c(
-                    sources[0], {frame.line for frame in frames if frame.file == name}
-                ):
-                    return True
-                if own and "SIGCHLD" in sources[0]:
-                    return True
-                if any(_SETS_AN_ALARM.search(re.sub(r"(?m)(^|\s)# .*", "", source)) for source in sources):
-                    return True
+        folder = procfs.link(process.pid, "cwd")
+        for frame in (frame for thread in process.threads for frame in thread.frames):
+            if frame.kind == "python" and not is_system(frame):
+                lines.setdefault((Path(folder, frame.file), "-packages/" not in frame.file), set()).add(
+                    frame.line
+                )
+    for (file, own), numbers in lines.items():
+        with suppress(ReproError):
+            beside = find_imports(Script(split_cell(str(file))[0])).files if own else []
+            sources = list(map(read_code, dict.fromkeys([file.resolve(), *beside])))
+            if own and (_catches_ctrl_c(sources[0], numbers) or "SIGCHLD" in sources[0]):
+                return True
+            if any(_SETS_AN_ALARM.search(re.sub(r"(?m)(^|\s)# .*", "", source)) for source in sources):
+                return True
     return False
 
 

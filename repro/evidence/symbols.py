@@ -5,6 +5,7 @@ import re
 
 from repro.evidence.backtrace import INTERPRETER
 from repro.model import Frame
+from repro.model.notebook import split_cell
 
 _SYSTEM = re.compile(
     r"(libc|libm|libdl|libpthread|librt|libstdc\+\+|libgcc_s|libffi|libunwind|_ctypes|linux-vdso)[.-]|\[vdso"
@@ -14,6 +15,7 @@ _BOILERPLATE = re.compile(
     r"(std|(__)?(gnu_cxx|cxxabiv1|rustc)|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
     r"|dnnl::impl::(for_nd|parallel)"
 )
+_INSTALLED = re.compile(r"-packages/|/torchinductor_|/\.cache/")
 _GPU_DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|intelocl)")
 _ALLOCATOR = re.compile(
     r"_int_\w+|malloc\w*|unlink_chunk|c?free|calloc|realloc|\w*memalign|tcache_\w+|sysmalloc"
@@ -60,6 +62,14 @@ def is_system(frame: Frame) -> bool:
         or _STANDARD_LIBRARY.search(frame.file)
         or _BOILERPLATE.match(short_name(frame.function))
     )
+
+
+def is_own(frame: Frame, script: str = "") -> bool:
+    """In Python code of the user's, and not of a library, a compiler or an installed program."""
+    if frame.kind != "python" or (script and split_cell(frame.file)[0] == script):
+        return frame.kind == "python"
+    program = re.search(r"/bin/[^/.]+$", frame.file) and "sys.exit(" in frame.text
+    return bool(frame.text) and not (program or is_system(frame) or _INSTALLED.search(frame.file))
 
 
 def is_gpu_driver(path: str) -> bool:

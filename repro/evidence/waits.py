@@ -1,5 +1,6 @@
 """What a thread waits on, from the system call that it sleeps in."""
 
+import math
 import os
 import re
 import struct
@@ -39,11 +40,14 @@ _NUMBERS = {  # x86-64, aarch64
     "accept4": (288, 242),
     "connect": (42, 203),
     "exit": (60, 93),
+    "restart_syscall": (219, 128),
 }
 _NAMES = {str(numbers[0 if linux.X86_64 else 1]): name for name, numbers in _NUMBERS.items()}
 _FUTEX_WAITS = {0, 6, 9, 11, 13}
-_FUTEX_PRIVATE = 128
+_FUTEX_PRIVATE, _FUTEX_REALTIME = 128, 256
+_TAKES_ALL = 0x100
 SPIN_SAMPLE_SECONDS = 0.1
+STOPPED = "stopped by a signal"
 
 
 class Wait(NamedTuple):
@@ -57,6 +61,10 @@ class Wait(NamedTuple):
     """So can whoever maps this."""
     in_transfer: bool = False
     """In a read or write, for which a socket can have its own time limit."""
+    seconds: float = math.inf
+    """At most this long from now, it ends by itself."""
+    fragile: bool = False
+    """Holding the thread would cut the call short, with a part of its work done."""
 
 
 def wait_of(pid: int, tid: int) -> Wait:
@@ -68,11 +76,51 @@ def wait_of(pid: int, tid: int) -> Wait:
     if state == "D":
         return Wait("other", "blocked in the kernel, where no signal reaches it")
     if state != "S":
-        return Wait("other", "stopped by a signal")
+        return Wait("other", STOPPED)
     number, *words = procfs.read(pid, f"task/{tid}/syscall").split() or ["running"]
     if len(words) < 6:
         return Wait("other", "blocked")
-    return _interpret(tid, _NAMES.get(number, f"number {number}"), [int(word, 16) for word in words])
+    call, args = _NAMES.get(number, f"number {number}"), [int(word, 16) for word in words]
+    call = _restarted(tid, args) if call == "restart_syscall" else call
+    fragile = call in ("write", "writev", "sendto", "sendmsg", "connect") or (
+        call in ("recvfrom", "recvmsg") and bool(args[3 if call == "recvfrom" else 2] & _TAKES_ALL)
+    )
+    return _interpret(tid, call, args)._replace(seconds=_seconds_left(tid, call, args), fragile=fragile)
+
+
+def _restarted(tid: int, args: list[int]) -> str:
+    """A wait that goes on after a stop has a new number, and still the arguments of the old."""
+    sleeps_in = procfs.read(tid, "wchan")
+    if args[0] < 16:
+        return "clock_nanosleep"
+    return next((call for call in ("futex", "poll", "nanosleep") if call in sleeps_in), "restart_syscall")
+
+
+def _seconds_left(tid: int, call: str, args: list[int]) -> float:
+    def at(address: int, unit: float = 1e-9, clock: int | None = None) -> float:
+        if len(data := procfs.memory(tid, address, 16) if address else b"") < 16:
+            return math.inf
+        seconds, parts = struct.unpack("qq", data)
+        return float(seconds + parts * unit - (0 if clock is None else time.clock_gettime(clock)))
+
+    match call:
+        case "futex":
+            clock = time.CLOCK_REALTIME if args[1] & _FUTEX_REALTIME else time.CLOCK_MONOTONIC
+            return at(args[3], clock=clock if args[1] & 0x7F else None)
+        case "clock_nanosleep":
+            return at(args[2], clock=args[0] if args[1] and args[0] < 8 else None)
+        case "nanosleep" | "ppoll" | "rt_sigtimedwait" | "pselect6":
+            return at(args[{"nanosleep": 0, "pselect6": 4}.get(call, 2)])
+        case "select":
+            return at(args[4], 1e-6)
+        case "poll" | "epoll_wait" | "epoll_pwait":
+            milliseconds = args[2 if call == "poll" else 3] & 0xFFFFFFFF
+            return math.inf if _negative(milliseconds) else milliseconds / 1000
+    return math.inf
+
+
+def is_paused(tid: int) -> bool:
+    return _NAMES.get(procfs.read(tid, "syscall").partition(" ")[0]) == "pause"
 
 
 def read_waits(pids: Collection[int]) -> dict[int, Wait]:

@@ -1,6 +1,7 @@
 """The system calls that Python does not wrap."""
 
 import ctypes
+import errno
 import os
 import resource
 import signal
@@ -16,7 +17,10 @@ EXIT_GROUP = 231 if X86_64 else 94
 WAIT_ALL = 0x40000000
 
 CONT, GETEVENTMSG, GETSIGINFO, SEIZE, INTERRUPT, LISTEN = 7, 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
-GETREGS, SETREGS, PC, SP = 12, 13, 16, 19
+GETREGS, SETREGS = 12, 13
+RESULT, THIRD, SECOND, FIRST, CALL, PC, SP = 10, 12, 13, 14, 15, 16, 19
+"""Places among the registers: a result, three arguments, a system call's number, and the two pointers."""
+_ERESTARTNOHAND, _MINUS = 514, 1 << 64
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
 _FOLLOWED = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT)
 _EXITKILL = 1 << 20
@@ -62,7 +66,7 @@ def signal_origin(tid: int) -> Origin:
 
 
 def registers(tid: int) -> list[int]:
-    """Of a held thread, on x86-64; `PC` and `SP` are places in the list."""
+    """Of a held thread, on x86-64."""
     data = _fetch(GETREGS, tid, 27 * 8) if X86_64 else None
     return memoryview(data or b"").cast("Q").tolist()
 
@@ -70,6 +74,31 @@ def registers(tid: int) -> list[int]:
 def set_registers(tid: int, values: list[int]) -> bool:
     buffer = (ctypes.c_ulong * len(values))(*values)
     return ptrace(SETREGS, tid, ctypes.addressof(buffer))
+
+
+def restart_broken_call(tid: int) -> None:
+    """A few calls, such as `epoll_wait`, fail with EINTR when their thread is held. This has one go on."""
+    values = registers(tid)
+    if values and values[RESULT] == _MINUS - errno.EINTR and values[CALL] != _MINUS - 1:
+        values[RESULT] = _MINUS - _ERESTARTNOHAND
+        set_registers(tid, values)
+
+
+def divert(tid: int, function: int, then: int, first: int, second: int) -> int | None:
+    """Has a held thread leave its work for good, to call a function that returns an object, `then` another.
+
+    Returns the address that the object will have.
+    """
+    if not (values := registers(tid)):
+        return None
+    returned = (values[SP] - 4096) & ~15
+    stack = struct.pack("9Q", *[then] * 9) + bytes(64)
+    with suppress(OSError), open(f"/proc/{tid}/mem", "wb", buffering=0) as memory:
+        os.pwrite(memory.fileno(), stack, returned - 72)
+        values[FIRST], values[SECOND], values[THIRD] = returned, first, second
+        values[CALL], values[PC], values[SP] = _MINUS - 1, function, returned - 72
+        return returned if set_registers(tid, values) else None
+    return None
 
 
 def copy_pipe(source: int, target: int, size: int) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from repro.machine.files import fields
 
@@ -131,12 +132,23 @@ def memory(pid: int, address: int, size: int) -> bytes:
         return b""
 
 
-def label(pid: int, root: int) -> str:
-    """A process's part in its case."""
-    if pid == root:
-        return "main process"
-    own = variables(pid)
-    for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"):
-        if own.get(name, "").isdigit():
-            return f"rank {own[name]}"
-    return f"child process {read(pid, 'comm').strip()}".strip()
+def written(pid: int, tid: int = 0) -> int:
+    """The bytes that a thread has written. Without one, all of a process's, with its reaped children's."""
+    return int(fields(read(pid, f"task/{tid}/io" if tid else "io")).get("wchar", 0))
+
+
+def children(pid: int, tid: int) -> list[int]:
+    """Those that one thread has started."""
+    return list(map(int, read(pid, f"task/{tid}/children").split()))
+
+
+def family(roots: Iterable[int]) -> set[int]:
+    """These and all their living descendants, but never we or ours."""
+    below: dict[int, list[int]] = {}
+    stats = {pid: stat(pid) for pid in all_pids() if pid != os.getpid()}
+    for pid, facts in stats.items():
+        below.setdefault(int("".join(facts[1:2]) or 0), []).append(pid)
+    found = [root for root in roots if stats.get(root)]
+    for pid in found:
+        found += below.pop(pid, [])
+    return {pid for pid in found if stats[pid][0] != "Z" or len(numbers(pid, "task")) > 1}

@@ -32,6 +32,7 @@ from repro.model.machine import (
 )
 from repro.model.outcome import CRASH_BY_SIGNAL, Outcome
 from repro.model.packages import KEY_PACKAGES
+from repro.model.ranks import Collective, JobPart, Rank, RankGroup
 from repro.model.result import (
     FAULT,
     HEAP_DAMAGE,
@@ -45,4 +46,4 @@ from repro.model.result import (
     by_case,
     most_telling,
 )
-from repro.model.workload import Command, PytestTest, Script, Workload
+from repro.model.workload import Command, Module, Notebook, PytestTest, Script, Workload

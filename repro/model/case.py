@@ -27,6 +27,8 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True):
     variant: str | None = None
     given_args: tuple[str, ...] = ()
     """The last of its arguments, which the user gave; the others come from its header."""
+    given_env: tuple[str, ...] = ()
+    """The names of the variables that the user gave."""
     device: str | None = None
     device_name: str = ""
     """The device of that kind which it is given."""

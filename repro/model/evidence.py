@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from repro.model.ranks import Collective, Rank
+
 WaitKind = Literal[
     "running", "spinning", "sleep", "lock", "gil", "child", "descriptor", "file_lock", "signal", "other"
 ]
@@ -20,6 +22,7 @@ class Frame(Struct, frozen=True, omit_defaults=True):
     """A Python source file, or a native frame's library."""
     line: int = 0
     text: str = ""
+    column: int = 0
 
 
 class Thread(Struct, kw_only=True, omit_defaults=True):
@@ -32,6 +35,8 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     """What it was doing, if its process was alive."""
     waits_on: str = ""
     """The same in words: "blocked reading a pipe"."""
+    heartbeat: bool = False
+    """It only keeps time or watches others, so what it does is not progress."""
     alike: int = 0
     """How many more threads have the same backtrace."""
 
@@ -74,6 +79,12 @@ class Process(Struct, kw_only=True, omit_defaults=True):
     pid: int
     label: str
     """Its part in the case: "main process", "rank 1", "child process"."""
+    parent: int = 0
+    rank: Rank | None = None
+    pending: list[Collective] = []
+    """The collectives that the Flight Recorder has as unfinished, oldest first."""
+    host: str = ""
+    """Set where the results of several machines are joined."""
     signal: str = ""
     """The signal that ended it; empty if it was alive."""
     fault_address: int | None = None

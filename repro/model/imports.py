@@ -10,7 +10,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from repro.errors import ReproError
-from repro.model.header import read_source, statements
+from repro.model.header import statements
+from repro.model.notebook import read_code
 from repro.model.packages import WELL_KNOWN_IMPORTS
 from repro.model.workload import Script, Workload
 
@@ -30,22 +31,24 @@ class Imports(Struct):
 
 
 def find_imports(workload: Workload) -> Imports:
-    found = Imports()
-    if workload.script is None:
-        return found
-    script, folders = workload.script.resolve(), workload.import_folders()
-    found.files.append(script)
-    seen = set(sys.stdlib_module_names)
+    found, folders, seen = Imports(), workload.import_folders(), {*sys.stdlib_module_names, "__main__"}
+    script = workload.script.resolve() if workload.script and workload.source() is not None else None
+    found.files += filter(None, [script, *workload.loaded_with()])
+
+    def note(name: str, names: set[str]) -> None:
+        if name not in seen and (own := _own_files(name, folders)):
+            seen.add(name)
+            found.files += own[: max(MOST_FILES - len(found.files), 0)]
+        elif name not in seen:
+            names.add(name)
+
+    for name in workload.tools():
+        note(name, found.certain)
     for file in found.files:
-        source = read_source(file)
+        source = read_code(file)
         for name, top, guarded in _imports(source):
-            if own := _own_files(name, folders):
-                if name not in seen:
-                    seen.add(name)
-                    found.files += own[: max(MOST_FILES - len(found.files), 0)]
-            elif name not in seen and name != "__main__":
-                certain = top and file == script and "sys.path" not in source
-                (found.guarded if guarded else found.certain if certain else found.possible).add(name)
+            certain = top and file == script and "sys.path" not in source
+            note(name, found.guarded if guarded else found.certain if certain else found.possible)
     found.possible -= found.certain
     found.guarded -= found.certain | found.possible
     return found
@@ -57,9 +60,9 @@ def own_code(workload: Workload) -> str:
     named = (
         Path(workload.cwd or "", word) for word in workload.named_files() if word.endswith((".py", ".sh"))
     )
-    for script in filter(None, {workload.script, *named}):
+    for each in (workload, *(Script(str(script), env=workload.env) for script in set(named))):
         with suppress(ReproError):
-            texts += map(read_source, find_imports(Script(str(script), env=workload.env)).files)
+            texts += map(read_code, find_imports(each).files)
     return "\n".join(texts)
 
 

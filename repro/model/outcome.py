@@ -18,13 +18,15 @@ class Outcome(str, Enum):
     EARLY_EXIT = "early_exit"
     SKIP = "skip"
     INCOMPLETE = "incomplete"
+    RUNNING = "running"
+    """Only of a job that was inspected."""
 
     def __str__(self) -> str:
         return self.value
 
     @property
     def failed(self) -> bool:
-        return self not in (Outcome.PASS, Outcome.SKIP)
+        return self not in (Outcome.PASS, Outcome.SKIP, Outcome.RUNNING)
 
     @property
     def crashed(self) -> bool:

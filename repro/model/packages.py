@@ -23,6 +23,7 @@ WELL_KNOWN_IMPORTS = {
     "pyopencl": "pyopencl",
     "psutil": "psutil",
     "pytest": "pytest",
+    "IPython": "ipython",
     "setuptools": "setuptools",
     "packaging": "packaging",
     "tqdm": "tqdm",

@@ -9,10 +9,11 @@ from repro.model.case import Case
 from repro.model.cause import Cause
 from repro.model.evidence import Evidence
 from repro.model.outcome import Outcome
+from repro.model.ranks import JobPart, RankGroup
 
 Phase = Literal["import", "run", "exit"]
-Mode = Literal["fresh", "fork"]
-SIGNATURE_RULES = 3
+Mode = Literal["fresh", "fork", "inspected"]
+SIGNATURE_RULES = 4
 """Raise it whenever one failure may get another signature or outcome than before."""
 HEAP_DAMAGE = "heap damage"
 """The symptom of a fault that the allocator noticed."""
@@ -32,13 +33,24 @@ class Result(Struct, kw_only=True):
     """None in a result from format 1."""
     phase: Phase = "run"
     line: int | None = None
+    """The innermost one of the user's own code."""
     line_text: str = ""
+    file: str = ""
+    """That of the line, unless it is the workload's script. A cell's is `NOTEBOOK#NUMBER`."""
+    test: str = ""
+    cell: int | None = None
+    """The test or the cell that was running."""
     surfaced: bool = False
     """The line is only where the failure showed: its cause lies earlier."""
     located: bool = False
     """The aids made the failure strike at its cause, so the line is the guilty one."""
     kernel: str = ""
     """The GPU kernel that faulted or is stuck."""
+    ranks: list[RankGroup] = []
+    """Of a distributed job that was stopped or inspected, the odd ones first."""
+    odd_ranks: list[int] = []
+    """Those to look at first."""
+    part: JobPart | None = None
     signature: str | None = None
     """Equal for two runs of one failure; None for a pass or a skip."""
     symptoms: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from typing_extensions import Self
 
-from repro.model.header import read_source
+from repro.model.notebook import read_cells, read_code
 
 
 class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
@@ -29,7 +29,19 @@ class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
         return None
 
     def source(self) -> str | None:
-        return read_source(self.script) if self.script else None
+        return read_code(self.script) if self.script else None
+
+    def tools(self) -> tuple[str, ...]:
+        """The modules with which it is run."""
+        return ()
+
+    def loaded_with(self) -> list[Path]:
+        """The user's files that Python or those tools load along with its script."""
+        return []
+
+    def at(self, path: str) -> Self:
+        """The same, if its file lay there."""
+        return replace(self, path=path) if hasattr(self, "path") else self
 
     def variable(self, name: str) -> str:
         return self.env.get(name, os.environ.get(name)) or ""
@@ -39,8 +51,10 @@ class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
 
     def import_folders(self) -> list[Path]:
         """Those that come before site-packages."""
-        own = [self.script.resolve().parent] if self.script else []
-        return [*own, *(Path(folder) for folder in self.variable("PYTHONPATH").split(os.pathsep) if folder)]
+        return [*([self.script.resolve().parent] if self.script else []), *self._python_path()]
+
+    def _python_path(self) -> list[Path]:
+        return [Path(folder) for folder in self.variable("PYTHONPATH").split(os.pathsep) if folder]
 
     def named_files(self) -> list[str]:
         """The words in it that may be files which it reads."""
@@ -76,6 +90,46 @@ class Script(Workload, frozen=True):
 
     def harness_words(self, variant: str | None = None) -> list[str]:
         return [f"{self.path}[{variant}]" if variant else self.path]
+
+
+class Module(Workload, frozen=True):
+    name: str
+
+    @property
+    def script(self) -> Path | None:
+        """None for one that is installed."""
+        stems = (folder.joinpath(*self.name.split(".")) for folder in self.import_folders())
+        files = (file for stem in stems for file in (stem / "__main__.py", stem.with_suffix(".py")))
+        return next(filter(os.path.isfile, files), None)
+
+    def import_folders(self) -> list[Path]:
+        return [Path(self.cwd or ".").resolve(), *self._python_path()]
+
+    def tools(self) -> tuple[str, ...]:
+        return (self.name.partition(".")[0],)
+
+    def plain_words(self, python: str) -> list[str]:
+        return [python, "-m", self.name, *self.args]
+
+    def harness_words(self, variant: str | None = None) -> list[str]:
+        return ["-m", self.name]
+
+
+class Notebook(Workload, frozen=True):
+    path: str
+
+    @property
+    def script(self) -> Path:
+        return Path(self.cwd or "", self.path)
+
+    def tools(self) -> tuple[str, ...]:
+        return ("IPython",) if any(cell.needs_ipython for cell in read_cells(self.script)) else ()
+
+    def plain_words(self, python: str) -> list[str]:
+        return ["jupyter", "execute", self.path]
+
+    def harness_words(self, variant: str | None = None) -> list[str]:
+        return [self.path]
 
 
 class Command(Workload, frozen=True):
@@ -118,21 +172,38 @@ class Command(Workload, frozen=True):
 
 class PytestTest(Workload, frozen=True, tag="test"):
     path: str
-    node: str
-    """What follows the file in its id."""
+    node: str = ""
+    """What follows the file in its id. Without it, all the file's tests run."""
 
     @property
     def script(self) -> Path:
-        return Path(self.path)
+        return Path(self.cwd or "", self.path)
 
-    def source(self) -> None:
-        """It is not read for each test, and need not be Python."""
+    @property
+    def id(self) -> str:
+        return f"{self.path}::{self.node}" if self.node else self.path
+
+    def source(self) -> str | None:
+        """Plugins find tests in other files too."""
+        return super().source() if self.path.endswith(".py") else None
+
+    def import_folders(self) -> list[Path]:
+        """pytest adds the first folder above a test that is no package."""
+        above = (folder for folder in self.script.resolve().parents if not (folder / "__init__.py").exists())
+        return [next(above), Path(self.cwd or ".").resolve(), *self._python_path()]
+
+    def tools(self) -> tuple[str, ...]:
+        return ("pytest",)
+
+    def loaded_with(self) -> list[Path]:
+        files = (folder / "conftest.py" for folder in self.script.resolve().parents)
+        return list(filter(os.path.isfile, files))
 
     def plain_words(self, python: str) -> list[str]:
-        return [python, "-m", "pytest", f"{self.path}::{self.node}"]
+        return [python, "-m", "pytest", self.id, *self.args]
 
     def harness_words(self, variant: str | None = None) -> list[str]:
-        return ["--command", shlex.join(self.plain_words("python"))]
+        return [self.id]
 
 
-AnyWorkload = Script | Command | PytestTest
+AnyWorkload = Script | Module | Notebook | Command | PytestTest

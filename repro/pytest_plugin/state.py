@@ -18,8 +18,8 @@ from repro.model import Case, Process, Result
 from repro.observer import Observer
 from repro.pytest_plugin.registry import registered
 from repro.pytest_plugin.summary import Summary, WorkerEnd
-from repro.pytest_plugin.workers import open_journal, orders_of
-from repro.reports.text import describe, describe_processes, printable
+from repro.pytest_plugin.workers import open_journal, orders_of, results_folder
+from repro.reports.text import describe, describe_processes, notice, printable
 from repro.session import Session
 
 NAME = "repro-state"
@@ -32,7 +32,7 @@ class PluginState(Observer):
         choice = EnvironmentChoice.of(
             {each.keyword: config.getoption(f"--repro-{each.name}") for each in options}
         )
-        self._session = Session(choice, self)
+        self._session = Session(choice, self, results_folder(config))
         self._session.shares_gpus_with = (orders_of(config) or {}).get("id")
         self._session.locate = "never" if config.getoption("repro_no_locate") else "failures"
         self._cases: list[Result] = []
@@ -63,6 +63,9 @@ class PluginState(Observer):
         if reporter := self.config.pluginmanager.get_plugin("terminalreporter"):
             with self._uncaptured():
                 reporter.write_line(f"repro: {printable(text)}")
+
+    def stalled(self, result: Result) -> None:
+        self._print(notice(result))
 
     def interrupted(self, result: Result) -> None:
         self._print(f"{result.case}: {describe(result)}")
@@ -117,6 +120,7 @@ def add_properties(properties: list[tuple[str, object]], result: Result) -> None
         "outcome": result.outcome,
         "signature": result.signature,
         "line": result.line,
+        "file": result.file or None,
         "kernel": result.kernel or None,
         "device": result.device or None,
     }

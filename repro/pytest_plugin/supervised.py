@@ -115,7 +115,7 @@ class SupervisedTests:
         if (coverage := _coverage()) and config.pluginmanager.has_plugin("_cov"):
             args += ["--cov-report=", "--cov-fail-under=0"]
             env["COVERAGE_FILE"] = f"{os.path.abspath(coverage.config.data_file)}.{os.urandom(8).hex()}"
-        args = [self._sink.name, f"{test.path}::{test.node}", *args]
+        args = [self._sink.name, test.id, *args]
         args += ["--capture=tee-sys", "-qq", "--no-summary"]
         path, cwd = Path(__file__).with_name("fresh.py"), config.invocation_params.dir
         return Script(str(path), args=tuple(args), env=env, cwd=str(cwd))

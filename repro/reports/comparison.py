@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from repro.engine.verdict.reason import line_in_words
 from repro.model import Outcome, Result, by_case, is_check, most_telling
 from repro.reports.next_step import bisect_commands
 from repro.reports.summary import Line, gpu_notes, outcome_counts, warning_lines
@@ -59,7 +60,7 @@ def transition(difference: Difference) -> str:
 def remarks(difference: Difference, result: Result | None) -> list[str]:
     lines = []
     if result and result.outcome is not Outcome.PASS:
-        lines.append(result.reason + (f" (line {result.line})" if result.line else ""))
+        lines.append(result.reason + (f" ({line_in_words(result.line, result.file)})" if result.line else ""))
     if result and difference.regression:
         lines += [*driver_line(result), *map(issue_line, result.evidence.known_issues)]
     old, new = (tally.signatures if tally else () for tally in (difference.old, difference.new))

@@ -1,4 +1,4 @@
-"""A comparison as JUnit XML, in which only a regression is a failure."""
+"""Results as JUnit XML."""
 
 import re
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -7,7 +7,9 @@ from repro.model import Outcome
 from repro.reports.comparison import headline, telling_results, transition
 from repro.reports.text import describe, printable
 from repro.store.runs import Run
+from repro.workflows.discovery import skipped_though_required
 from repro.workflows.nightly.comparison import Comparison
+from repro.workflows.run import Batch
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -17,6 +19,7 @@ def _text(text: str) -> str:
 
 
 def junit_xml(comparison: Comparison, run: Run) -> str:
+    """Only a regression is a failure."""
     results = telling_results(comparison, run)
     differences = {difference.case: difference for difference in comparison.differences}
     suite = Element("testsuite", name=_text(headline(comparison)))
@@ -32,6 +35,26 @@ def junit_xml(comparison: Comparison, run: Run) -> str:
     if comparison.regressed and suite.find("*/failure") is None:
         element = SubElement(suite, "testcase", classname="nightly", name="the run")
         SubElement(element, "failure", message="nothing ran")
+    return _document(suite)
+
+
+def batch_xml(batch: Batch) -> str:
+    suite, required = (
+        Element("testsuite", name="repro run"),
+        skipped_though_required(batch.results, batch.required),
+    )
+    for result in batch.results + batch.checks:
+        name, seconds = _text(result.case), f"{result.seconds:.3f}"
+        element = SubElement(suite, "testcase", classname="run", name=name, time=seconds)
+        message = _text(f"{result.outcome}: {result.reason}")
+        if result.outcome.failed or result in required:
+            SubElement(element, "failure", message=message).text = _text(describe(result))
+        elif result.outcome is Outcome.SKIP:
+            SubElement(element, "skipped", message=message)
+    return _document(suite)
+
+
+def _document(suite: Element) -> str:
     suite.set("tests", str(len(suite)))
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))

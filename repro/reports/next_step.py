@@ -40,6 +40,8 @@ def _commands(case: Case, result: Result, changed: Versions) -> Iterator[str]:
     start = ["repro", "bisect", *case.workload.harness_words(), *(["--variant", variant] if variant else [])]
 
     start += ["--locate"] * result.located
+    for name in case.description.given_env:
+        start += ["--env", f"{name}={case.workload.env.get(name) or ''}"]
 
     def command(names: list[str], *options: str) -> str:
         ends = [

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from repro.engine.verdict.locating import is_worth_locating
+from repro.engine.verdict.ranks import MOST_GROUPS, named, recorded_words, sentence, state_of
+from repro.engine.verdict.reason import line_in_words
 from repro.engine.verdict.signature import telling_frames
-from repro.evidence.symbols import is_gpu_driver, library_name, short_name
+from repro.evidence.symbols import is_gpu_driver, is_system, library_name, short_name
 from repro.model import Frame, KnownIssue, Outcome, Process, Result, Thread, is_check
 from repro.workflows.shell import harness_command
 
@@ -29,8 +31,58 @@ def describe(result: Result, full: bool = False) -> str:
     return printable("\n".join(_result_lines(result, full)))
 
 
+def notice(result: Result) -> str:
+    """For a case that has not moved, and goes on."""
+    processes, place = result.evidence.processes, ""
+    if result.ranks:
+        place = sentence(result.ranks, result.odd_ranks)
+    elif processes and processes[0].threads:
+        place = f"{processes[0].label} (pid {processes[0].pid}) is {state_of(processes[0].threads[0], '')}"
+    head = (
+        f"repro: no progress for {result.evidence.silent_seconds or 0:.0f} s in {result.case}; still waiting"
+    )
+    return printable("\n".join([head, *[f"  {place}"] * bool(place), *_line(result)]))
+
+
+def _line(result: Result) -> Iterator[str]:
+    if result.line:
+        yield f"  at {line_in_words(result.line, result.file)}: {result.line_text}"
+    if result.test or result.cell:
+        yield f"  while running {result.test or f'cell {result.cell}'}"
+
+
+def _ranks(result: Result, full: bool) -> Iterator[str]:
+    if result.ranks and not (result.odd_ranks or result.outcome is Outcome.HANG):
+        yield f"  just then: {sentence(result.ranks, ())}"
+    recorded = [group for group in result.ranks if group.sequence is not None]
+    for group in recorded if full else recorded[:MOST_GROUPS]:
+        yield f"  {named(group.ranks)}: {group.collective} {recorded_words(group)}"
+    if result.part and result.outcome.failed:
+        here = f"{named(result.part.ranks)} of {result.part.size}"
+        yield f"  only {here} ran here; `repro show` adds the results of the other nodes"
+
+
 def describe_processes(processes: Sequence[Process]) -> str:
-    return printable("\n".join(line for process in processes for line in _process_lines(process, True)))
+    return printable("\n".join(_processes(processes, None)).lstrip("\n"))
+
+
+def _processes(processes: Sequence[Process], most: int | None) -> Iterator[str]:
+    """Those that have the same backtraces are shown once."""
+    alike, full = dict[object, list[Process]](), most is None
+    for process in processes:
+        threads = process.threads if full or not process.rank else process.threads[:1]
+        backtraces = frozenset((tuple(thread.frames), thread.waits_on) for thread in threads)
+        known = any(frames for frames, _ in backtraces)
+        alike.setdefault((process.signal, backtraces if known else (process.label, backtraces)), []).append(
+            process
+        )
+    groups = list(alike.values())
+    for group in groups[:most]:
+        yield ""
+        yield from _process_lines(group, full)
+    if not full and (hidden := sum(map(len, groups[most:]))):
+        yield ""
+        yield f"and {hidden} more process{'es' * (hidden > 1)}"
 
 
 def _result_lines(result: Result, full: bool) -> Iterator[str]:
@@ -38,10 +90,10 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
     yield f"{result.outcome}: {result.reason}"
     if result.device:
         yield f"  on {result.device}"
-    if result.line:
-        yield f"  at line {result.line}: {result.line_text}"
+    yield from _line(result)
+    yield from _ranks(result, full)
     yield from _guilt(result)
-    if result.outcome.failed:
+    if result.outcome.failed and result.mode != "inspected":
         how = "forked" if result.mode == "fork" else "in a fresh interpreter"
         yield f"  phase: {result.phase}; after {result.seconds:.1f} s; {how}"
     yield from (f"  {line}" for line in driver_line(result))
@@ -56,9 +108,9 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
         yield f"  {issue_line(issue)}"
         yield f"    {issue.next_step}"
         yield f"    {issue.link}"
-    for process in evidence.processes if full else evidence.processes[:BRIEF_PROCESSES]:
-        yield ""
-        yield from _process_lines(process, full)
+    # A job's launchers and idle workers add nothing to its groups of ranks.
+    most = min(sum(len(group.pids) for group in result.ranks) or BRIEF_PROCESSES, BRIEF_PROCESSES)
+    yield from _processes(evidence.processes, None if full else most)
     if evidence.raised and evidence.raised.frames and (full or not evidence.processes):
         yield ""
         yield f"{evidence.raised.type} was raised at (innermost first):"
@@ -93,7 +145,7 @@ def _guilt(result: Result) -> Iterator[str]:
         yield f"  located: this is the guilty {'line' if result.line else 'code'}"
         if other and other.spec and not other.spec.aided:
             yield f"  without --locate: {other.signature or other.outcome}" + (
-                f", at line {other.line}" if other.line else ""
+                f", at {line_in_words(other.line, other.file)}" if other.line else ""
             )
     elif result.surfaced:
         seen = result.line or result.evidence.processes or result.evidence.raised
@@ -135,17 +187,23 @@ def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
         yield from (f"  {line}".rstrip() for line in lines)
 
 
-def _process_lines(process: Process, full: bool) -> Iterator[str]:
+def _process_lines(alike: Sequence[Process], full: bool) -> Iterator[str]:
+    process, *others = alike
     address = "" if process.fault_address is None else f" at address {process.fault_address:#x}"
-    yield f"{process.label} (pid {process.pid})" + (process.signal and f": {process.signal}{address}")
+    ranks = sorted(each.rank.number for each in others if each.rank)
+    same = named(ranks) if len(ranks) == len(others) > 0 else f"{len(others)} more"
+    heading = f"{process.label} (pid {process.pid}{process.host and f' on {process.host}'})"
+    yield heading + f", and {same} alike" * bool(others) + (process.signal and f": {process.signal}{address}")
     shown = process.threads if full else process.threads[:BRIEF_THREADS]
     for thread in shown:
         heading = f"  {_thread_name(thread, process)}"
-        if full or thread is shown[0] or (thread.waits_on and any(f.kind == "python" for f in thread.frames)):
+        telling = thread.waits_on and not thread.heartbeat and any(f.kind == "python" for f in thread.frames)
+        if full or thread is shown[0] or telling:
             yield heading + (", innermost frame first:" if thread.frames else "")
             yield from _frame_lines(thread.frames, full)
         else:
-            outermost = [frame for frame in thread.frames if frame.kind == "python"][:1] or thread.frames[-1:]
+            outermost = [frame for frame in thread.frames if frame.kind == "python"][:1]
+            outermost = outermost or [f for f in thread.frames if not is_system(f)][-1:] or thread.frames[-1:]
             yield heading + "".join(f": {_frame(frame, False)}" for frame in outermost)
     if hidden := sum(1 + thread.alike for thread in process.threads[len(shown) :]):
         yield f"  and {hidden} more threads"
@@ -154,7 +212,9 @@ def _process_lines(process: Process, full: bool) -> Iterator[str]:
 def _thread_name(thread: Thread, process: Process) -> str:
     name = "main thread" if thread.tid == process.pid else f"thread {thread.tid or ''} {thread.name}".strip()
     parts = [name + (f" and {thread.alike} alike" if thread.alike else ""), thread.waits_on]
-    return ", ".join(filter(None, [*parts, "ended the process" if thread.faulted else ""]))
+    return ", ".join(
+        filter(None, [*parts, "a heartbeat" * thread.heartbeat, "ended the process" * thread.faulted])
+    )
 
 
 def _frame_lines(frames: Sequence[Frame], full: bool) -> Iterator[str]:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from repro.errors import ReproError
 from repro.machine.fingerprint import identify
 from repro.machine.placement import CHOOSING
 from repro.model import Case, Command, Findings, Result, by_case, most_telling
-from repro.model.header import read_source
+from repro.model.notebook import read_code
 from repro.reports.grid import OUTPUT_TAIL
 from repro.reports.privacy import Scrubber
 from repro.reports.templating import render
@@ -46,7 +48,7 @@ def _beside(case: Case) -> Case:
     placing = (*CHOOSING, "CUDA_DEVICE_ORDER") if case.description.device_name else ()
     env = {n: v for n, v in case.workload.env.items() if n not in placing and "/repro-v1/" not in (v or "")}
     case = case.with_workload(env=env)
-    return case.with_workload(path=script.name) if (script := case.workload.script) else case
+    return replace(case, workload=case.workload.at(script.name)) if (script := case.workload.script) else case
 
 
 def _plain_command(case: Case) -> str:
@@ -61,7 +63,7 @@ def _script(run: Run, case: Case) -> tuple[str, bool]:
     if run.info.identity.host != identify().host:
         return "", False
     try:
-        return read_source(Path(run.info.cwd, case.workload.script)), False
+        return read_code(Path(run.info.cwd, case.workload.script)), False
     except ReproError:
         return "", False
 

@@ -1,4 +1,4 @@
-"""Turns scripts and folders into cases, and says which of them may not skip."""
+"""Turns files, folders, modules and command lines into cases, and says which of them may not skip."""
 
 import os
 import re
@@ -9,9 +9,25 @@ from pathlib import Path
 from repro.errors import ReproError
 from repro.machine.cpu import available_memory, read_cpu
 from repro.machine.gpus import read_gpus
-from repro.model import Case, Command, Description, Limits, Outcome, Result, Script, is_check
+from repro.model import (
+    Case,
+    Command,
+    Description,
+    Limits,
+    Module,
+    Notebook,
+    Outcome,
+    PytestTest,
+    Result,
+    Script,
+    Workload,
+    is_check,
+)
 from repro.model.header import FullSize, Header, ReproTable, Variant, read_header
+from repro.model.notebook import SUFFIX, read_cells
+from repro.model.workload import AnyWorkload
 from repro.secrets import learn, scrubbed
+from repro.workflows.file_kinds import as_command, holds_tests, module_name, require_script
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -30,29 +46,76 @@ def command_case(command: str) -> Case:
     return Case(scrubbed(command), Command(command))
 
 
+def module_case(name: str, args: Sequence[str]) -> Case:
+    if name.endswith(".py") or not all(re.fullmatch(r"[\w-]+", part) for part in name.split(".")):
+        example = module_name(name) if os.path.isfile(name) else "package.module"
+        raise ReproError(f"-m takes a module's name, such as {example}, and not {name!r}")
+    return _case(f"-m {name}", Module(name, args=tuple(args)))
+
+
+def _case(name: str, workload: AnyWorkload) -> Case:
+    return Case(name + _suffix(workload.args), workload, description=Description(given_args=workload.args))
+
+
+def _suffix(args: Sequence[str]) -> str:
+    learn(os.environ, args)
+    return f" {shlex.join(scrubbed(Workload(args=tuple(args))).args)}" if args else ""
+
+
 def find_cases(paths: Sequence[str], args: Sequence[str] = (), *, full_size: bool = False) -> list[Case]:
-    """The cases of scripts, variants (`script.py[name]`) and folders; by default the bundled ones."""
+    """The cases of files, variants (`script.py[name]`), tests and folders; by default the bundled ones."""
+    if args and not paths and not args[0].startswith("-"):
+        advice = "name it before --" if args[0].endswith((".py", SUFFIX)) else as_command(args)
+        raise ReproError(f"what follows -- are the arguments of a script; to run {args[0]}, {advice}")
     cases: dict[str, Case] = {}
     for path in paths or [str(bundled_cases())]:
-        for case in _cases_at(path, args, full_size):
+        for case in _cases_at(path, args, full_size, [*paths, *args]):
             cases.setdefault(case.name, case)
     return list(cases.values())
 
 
-def _cases_at(path: str, args: Sequence[str], full_size: bool) -> list[Case]:
+def _cases_of_file(path: str, args: Sequence[str], full_size: bool, typed: Sequence[str]) -> list[Case]:
+    if path.endswith(SUFFIX):
+        read_cells(Path(path))
+        if args:
+            raise ReproError("a notebook takes no arguments; give it variables with --env NAME=VALUE")
+        return [_case(case_name(path), Notebook(path))]
+    is_python = path.endswith(".py") and os.path.isfile(path)
+    header = read_header(Path(path)) if is_python else None
+    if is_python and not (header and header.tool.repro) and holds_tests(Path(path)):
+        return [_case(case_name(path), PytestTest(path, args=tuple(args)))]
+    require_script(path, typed)
+    return script_cases(path, header if is_python else read_header(Path(path)), args, full_size=full_size)
+
+
+def _test_case(path: str, node: str, args: Sequence[str]) -> Case:
+    if not os.path.isfile(path):
+        raise ReproError(f"cannot read {path}: No such file or directory")
+    if path.endswith(".py") and (header := read_header(Path(path))) and header.tool.repro:
+        variant = "".join(node.partition("[")[1:])
+        raise ReproError(f"{path} is a case, and holds no tests; give {shlex.quote(path + variant)}")
+    return _case(f"{case_name(path)}::{node}".removesuffix("::"), PytestTest(path, node, args=tuple(args)))
+
+
+def _cases_at(path: str, args: Sequence[str], full_size: bool, typed: Sequence[str]) -> list[Case]:
     if os.path.isdir(path):
+        if os.path.isfile(main := os.path.join(path, "__main__.py")):
+            raise ReproError(f"{path} is a package; from the folder above it, give -m {module_name(main)}")
         scripts = sorted(file for file in Path(path).glob("*.py") if _is_script(file))
         if not scripts:
-            raise ReproError(f"{path} holds no Python scripts")
-        return [case for script in scripts for case in _cases_at(str(script), args, full_size)]
+            raise ReproError(f"{path} holds no Python scripts; name its notebooks or subfolders one by one")
+        return [case for script in scripts for case in _cases_of_file(str(script), args, full_size, typed)]
+    file, is_test, node = path.partition("::")
+    if is_test and not os.path.exists(path):
+        return [_test_case(file, node, args)]
     script, bracket, variant = path.removesuffix("]").rpartition("[")
     if os.path.exists(path) or not bracket:
-        return script_cases(path, read_header(Path(path)), args, full_size=full_size)
+        return _cases_of_file(path, args, full_size, typed)
     if copy := re.search(r"\](@\d+)$", variant):
         raise ReproError(
             f"{copy[1]} is the copy of a variant for a further device; leave it out to run on every device"
         )
-    cases = _cases_at(script, args, full_size)
+    cases = _cases_at(script, args, full_size, [script])
     chosen = [case for case in cases if case.description.variant == variant]
     if not chosen:
         names = ", ".join(case.description.variant for case in cases if case.description.variant) or "none"
@@ -77,9 +140,7 @@ def script_cases(
     header = header or Header()
     table = header.tool.repro or ReproTable()
     size = table.full_size
-    base = case_name(script)
-    learn(os.environ, args)
-    suffix = f" {shlex.join(scrubbed(Script(script, args=tuple(args))).args)}" if args else ""
+    base, suffix = case_name(script), _suffix(args)
     # A control at another size would control nothing.
     as_reported = {name for v in table.variants if v.reported for name in (v.name, v.control)} or {""}
     affordable = size is not None and can_run_full_size(size)

@@ -164,5 +164,5 @@ def _exception(result: Result) -> str:
 
 def _same_error(first: Result, second: Result) -> bool:
     """One type of exception on one line is taken for one error, since releases reword their messages."""
-    same_line = first.line is not None and first.line == second.line
+    same_line = first.line is not None and (first.file, first.line) == (second.file, second.line)
     return same_failure(first, second) or (same_line and _exception(first) == _exception(second))

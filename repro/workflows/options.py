@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypedDict
 
+from msgspec.structs import replace
+
 from repro.disk import Place, Places
 from repro.engine.verdict.locating import with_aids
 from repro.environments.choice import EnvironmentChoice, listed
@@ -12,13 +14,14 @@ from repro.errors import ReproError, check_range, working_folder
 from repro.model import Case
 from repro.observer import Observer
 from repro.session import Session
-from repro.workflows.discovery import check_required, command_case, find_cases, split_words
+from repro.workflows.discovery import check_required, command_case, find_cases, module_case, split_words
 
 
 class Options(TypedDict, total=False):
     """Each is the command line's option of that name. `args` are what follows `--` there."""
 
     command: str | None
+    module: str | None
     args: Sequence[str]
     variant: str | None
     env: Mapping[str, Place | int | None]
@@ -55,13 +58,17 @@ def start(
 ) -> tuple[Session, list[Case]]:
     working_folder()
     rest: dict[str, Any] = dict(options)
-    command, variant = rest.pop("command", None), rest.pop("variant", None)
+    command, module, variant = (rest.pop(name, None) for name in ("command", "module", "variant"))
     args, given = listed(rest.pop("args", ())), rest.pop("env", None) or {}
     env = {name: None if value is None else str(value) for name, value in given.items()}
     observer, results = rest.pop("observer", None), rest.pop("results", None)
     rest.pop("locate", None)
     paths = [f"{path}[{variant}]" if variant else path for path in listed(workloads)]
-    if command is None:
+    if module is not None and (paths or variant or command is not None):
+        raise ReproError("-m takes the place of a script or a --command; the module's arguments go after --")
+    if module is not None:
+        cases = [module_case(module, args)]
+    elif command is None:
         cases = find_cases(paths, args, full_size=full_size)
     elif paths or args or variant:
         raise ReproError("give scripts or --command, not both; quote the command as one argument")
@@ -71,6 +78,7 @@ def start(
     if not all(0 < limit < math.inf for limit in limits.values()):
         raise ReproError("a time limit must be above zero, or None")
     cases = [case.with_env(env).with_limits(**limits) for case in cases]
+    cases = [replace(case, description=replace(case.description, given_env=tuple(env))) for case in cases]
     return Session(EnvironmentChoice.of(rest), observer, results), cases
 
 
@@ -87,9 +95,13 @@ def start_runs(workloads: Places | None, options: RunOptions) -> tuple[Session, 
     return session, cases, required
 
 
+def names_a_workload(workload: Place | None, options: Options) -> bool:
+    return any(each is not None for each in (workload, options.get("command"), options.get("module")))
+
+
 def start_search(workload: Place | None, options: Options) -> tuple[Session, Case]:
-    if workload is None and options.get("command") is None:
-        raise ReproError("give one script, or one --command")
+    if not names_a_workload(workload, options):
+        raise ReproError("give one script, test file or notebook, one -m MODULE, or one --command")
     session, cases = start(workload, options)
     if len(cases) > 1:
         names = ", ".join(case.description.variant or case.name for case in cases)

@@ -3,15 +3,12 @@
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 from typing_extensions import Unpack
 
-from repro.disk import Place, Places
+from repro.disk import Places
 from repro.engine.controller.request import Fork
-from repro.errors import ReproError
-from repro.model import Fingerprint, Result, most_telling
+from repro.model import Fingerprint, Result
 from repro.store.journal import describe_run
-from repro.store.runs import read_output
 from repro.workflows.discovery import skipped_though_required
 from repro.workflows.options import RunOptions, start_runs
 
@@ -30,17 +27,7 @@ class Batch(Struct):
         return failures or bool(skipped_though_required(self.results, self.required))
 
 
-def run(workload: Place | None = None, **options: Unpack[RunOptions]) -> Result:
-    """Runs a script, or a `command`. Of several variants or repeats, the worst result is returned."""
-    if workload is None and options.get("command") is None:
-        raise ReproError("give a script or a command; run_all() runs the bundled cases")
-    batch = run_all(workload, **options)
-    result = most_telling(batch.results)
-    return replace(result, output=read_output(batch.folder, result))
-
-
-def run_all(workloads: Places | None = None, **options: Unpack[RunOptions]) -> Batch:
-    """Runs scripts, variants and folders; by default the bundled cases."""
+def run_batch(workloads: Places | None = None, **options: Unpack[RunOptions]) -> Batch:
     session, cases, required = start_runs(workloads, options)
     repeat, fork = options.get("repeat", 1), options.get("fork")
     session.locate = "always" if options.get("locate") else "never"

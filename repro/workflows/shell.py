@@ -29,7 +29,8 @@ def harness_command(case: Case, *options: str, python: str = "", limits: bool = 
     workload, about = scrubbed(case.workload), case.description
     words = ["repro", "run", *["--locate"] * case.aided, *workload.harness_words(about.variant), *options]
     words += ["--full-size"] * about.full_size
-    words += ["--python", python] if python not in ("", sys.executable) and workload.script else []
+    chosen = python not in ("", sys.executable) and not isinstance(workload, Command)
+    words += ["--python", python] if chosen else []
     for name in ("timeout", "stall") if limits else ():
         words += [f"--{name}", f"{limit:.4g}"] if (limit := getattr(case.limits, name)) else []
     words += ["--", *workload.args[-len(about.given_args) :]] if about.given_args else []

@@ -11,7 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Request
+from msgspec.structs import replace
+
+from repro.engine import channel
+from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Request, Stalled
 from repro.engine.controller.inheritance import Inputs
 from repro.engine.verdict.observation import Observation
 from repro.engine.worker._repro_notes import new_notes
@@ -32,7 +35,8 @@ def request_backtraces(listener: BacktraceListener) -> None:
 
 
 class Connection:
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, results: str) -> None:
+        self._results = results
         ours, theirs = socket.socketpair()
         self.notes = new_notes()
         self.gate, gate = os.pipe()
@@ -67,7 +71,7 @@ class Connection:
 
     def send(self, request: Request) -> None:
         self._provisional = None
-        self.channel.send(request, wait=True)
+        self.channel.send(replace(request, results=self._results, patience=channel.PATIENCE), wait=True)
         self.busy = True
 
     def finish(self) -> None:
@@ -75,7 +79,10 @@ class Connection:
         self._finished = self.receive()
 
     def receive(
-        self, on_output: OutputListener | None = None, on_exiting: Callable[[], None] | None = None
+        self,
+        on_output: OutputListener | None = None,
+        on_exiting: Callable[[], None] | None = None,
+        on_stalled: Callable[[Observation], None] | None = None,
     ) -> Observation:
         if finished := self._finished:
             self._finished = None
@@ -91,6 +98,8 @@ class Connection:
                     self._provisional = seen
                 case Output(descriptor, data) if on_output:
                     on_output(descriptor, data)
+                case Stalled(seen) if on_stalled:
+                    on_stalled(seen)
                 case Exiting() if on_exiting:
                     on_exiting()
                 case Backtraces(processes) if self.listener:

@@ -17,6 +17,7 @@ from repro.engine.controller.lookahead import Lookahead, Upcoming
 from repro.engine.controller.request import Fork, request_for
 from repro.engine.controller.requirements import unmet_requirement, versions_under_test
 from repro.engine.verdict.classify import classify
+from repro.engine.verdict.endings import stopped
 from repro.engine.verdict.known_issues import known_issues
 from repro.engine.verdict.locating import Locate, is_worth_locating, together, with_aids
 from repro.engine.verdict.observation import Observation, PythonUsed
@@ -40,14 +41,15 @@ def _without_secrets(seen: Observation) -> Observation:
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, results: str = "", on_stalled: Callable[[Result], None] = lambda _: None) -> None:
+        self._results, self._on_stalled = results, on_stalled
         self.interrupted: Result | None = None
         """The case that Ctrl-C or SIGTERM cut short, with its backtraces."""
         self.last_environment: Environment | None = None
         """The one that the last command turned out to run in."""
         self._connection: Connection | None = None
         self._inputs = Inputs()
-        self._lookahead = Lookahead(self._inputs)
+        self._lookahead = Lookahead(self._inputs, results)
         self._forker = Forker()
         self._aids = Aids()
         self._environments: dict[tuple[str, str], Environment] = {}
@@ -70,7 +72,7 @@ class Engine:
     def connection(self) -> Connection:
         if self._connection and self._connection.process.poll() is not None:
             self._disconnect()
-        self._connection = self._connection or Connection(self._inputs)
+        self._connection = self._connection or Connection(self._inputs, self._results)
         return self._connection
 
     def environment(self, python: str, workload: Workload) -> Environment:
@@ -136,18 +138,22 @@ class Engine:
             result.warnings += filter(None, [lacking])
             return replace(result, python=ran.python if ran else "")
 
+        def stalled(seen: Observation) -> None:
+            self._on_stalled(scrubbed(build_result(case, _without_secrets(seen), stopped(seen), versions)))
+
+        supervise = partial(self._supervise, finish=finish, on_stalled=stalled)
         if isinstance(body, Function):
-            return self._supervise(self._forker.fork(body, case.limits, connection), finish)
+            return supervise(self._forker.fork(body, case.limits, connection))
         # The children of a fork server would share what they read.
         fork = not self._inputs.claim(case.workload) and fork
         request = request_for(body or case.workload, case.limits, python, fork=fork)
         request = replace(request, env=request.env | aids, wants_mailbox=request.wants_mailbox or case.aided)
         on_exiting = upcoming and partial(self._lookahead.start_next, request, upcoming)
-        result = self._supervise(replace(request, echo=bool(on_output)), finish, on_output, on_exiting)
+        result = supervise(replace(request, echo=bool(on_output)), on_output=on_output, on_exiting=on_exiting)
         if result.mode == "fresh" or not result.outcome.failed or not confirm:
             return result
         try:
-            return settle(result, self._supervise(replace(request, preload=None), finish))
+            return settle(result, supervise(replace(request, preload=None)))
         except KeyboardInterrupt:
             self.interrupted = result
             raise
@@ -174,6 +180,7 @@ class Engine:
         self,
         request: Request,
         finish: Callable[[Observation], Result],
+        on_stalled: Callable[[Observation], None],
         on_output: OutputListener | None = None,
         on_exiting: Callable[[], None] | None = None,
     ) -> Result:
@@ -183,7 +190,7 @@ class Engine:
                 connection = self._connection = running
             else:
                 connection.send(request)
-            return finish(connection.receive(on_output, on_exiting))
+            return finish(connection.receive(on_output, on_exiting, on_stalled))
         except BaseException as error:
             with suppress(KeyboardInterrupt):
                 if isinstance(error, KeyboardInterrupt) and connection.busy:

@@ -27,8 +27,8 @@ class Upcoming(NamedTuple):
 
 
 class Lookahead:
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: Inputs, results: str) -> None:
+        self._inputs, self._results = inputs, results
         self._spare: Connection | None = None
         self._started: Request | None = None
         self._series: tuple[object, ...] = ()
@@ -45,7 +45,7 @@ class Lookahead:
                     return
                 if len(found) == needed:
                     upcoming.announce(found[0][0])
-                    self._spare = self._spare or Connection(self._inputs)
+                    self._spare = self._spare or Connection(self._inputs, self._results)
                     self._series, self._started = series, found[0][1]
                     self._spare.send(self._started)
                     return

@@ -3,7 +3,7 @@
 import re
 
 from repro.machine.interpreters import normalized
-from repro.model import KEY_PACKAGES, Environment, Workload
+from repro.model import KEY_PACKAGES, Environment, Module, Workload
 
 
 def versions_under_test(workload: Workload, environment: Environment) -> dict[str, str]:
@@ -14,6 +14,9 @@ def versions_under_test(workload: Workload, environment: Environment) -> dict[st
 
 def unmet_requirement(workload: Workload, environment: Environment) -> str | None:
     """Why it cannot apply in this environment."""
+    for tool in () if isinstance(workload, Module) else workload.tools():
+        if (name := normalized(tool)) not in environment.packages:
+            return f"{name} is not installed; install it in the environment under test, or add --with {name}"
     if not (workload.dependencies or workload.requires_python):
         return None
     from packaging.requirements import Requirement

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from repro.engine.supervisor.clock import Clock
 from repro.engine.verdict.observation import Death, PythonUsed
-from repro.evidence import programs
+from repro.evidence import programs, ranks
 from repro.evidence.programs import Ancestor
 from repro.machine import linux, procfs
+from repro.model import Rank
 
 MOST_DEATHS = 2000
 _SPAWNED = "--multiprocessing-fork"
@@ -29,6 +30,8 @@ class Census:
         self._times: Counter[PythonUsed] = Counter()
         """The hundredths of a second for which each interpreter ran."""
         self.secrets: set[str] = set()
+        self.ranks: dict[Rank, None] = {}
+        """All that it has had, in order."""
         self._root, self._clock, self._last_words = root, clock, last_words
         self._running: dict[int, PythonUsed] = {}
         self._lineages: dict[int, tuple[Ancestor, ...]] = {}
@@ -39,6 +42,8 @@ class Census:
         words, variables = procfs.words(pid), procfs.variables(pid)
         self.first_words.setdefault(pid, words)
         self.secrets |= values_in(variables, words)
+        if ranks.ranks_in(variables) and (rank := ranks.rank_of(pid, self._root)[0]):
+            self.ranks[rank] = None
         self.note_time(pid)
         if programs.kind_of(pid) == "python":
             path, parent = programs.interpreter_of(pid, variables), programs.kind_of(procfs.parent_of(pid))
@@ -81,7 +86,7 @@ class Census:
             at=self._clock.now(),
             signal=linux.signal_name(-code) if code < 0 else "",
             status=max(code, 0),
-            label=procfs.label(pid, self._root),
+            label=ranks.label(pid, self._root),
             kind=kind,
             words=procfs.words(pid) or self.first_words.get(pid, ()),
             parent=procfs.parent_of(pid),

@@ -5,24 +5,28 @@ import select
 import signal
 import time
 
-from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional
+from msgspec.structs import replace
+
+from repro.engine.channel import Backtraces, Channel, Exiting, Output, Provisional, Stalled
 from repro.engine.supervisor.census import Census
 from repro.engine.supervisor.clock import TICK, Clock
 from repro.engine.supervisor.gpu_watch import GpuWatch
 from repro.engine.supervisor.launch import Launch
 from repro.engine.supervisor.output import Pipes
-from repro.engine.supervisor.progress import Progress, output_elsewhere
 from repro.engine.supervisor.proof import CaseProof
 from repro.engine.supervisor.script_notes import apply_notes
+from repro.engine.supervisor.stillness import Stillness
 from repro.engine.supervisor.traced_tree import TracedTree
 from repro.engine.supervisor.tracer import Tracer
 from repro.engine.supervisor.tree import Tree
+from repro.engine.verdict.endings import stopped
 from repro.engine.verdict.observation import Ending, Observation, Stop
 from repro.engine.worker._repro_server import DEVICES
 from repro.evidence.kernel_log import KernelWindow
+from repro.evidence.ranks import ranks_in
 from repro.machine import linux, procfs
 from repro.machine.cpu import shared_memory
-from repro.model import Process
+from repro.model import Outcome, Process
 
 MEMORY_TICK = 0.02
 # A scheduler that ends the case will tell the harness too, but may do so later.
@@ -38,16 +42,18 @@ class Monitor:
     def __init__(self, launch: Launch, channel: Channel, signals: linux.SignalQueue) -> None:
         request = launch.request
         self._launch, self._channel, self._signals = launch, channel, signals
-        self._seen = Observation(pid=launch.pid, forked=launch.forked)
+        self._seen = Observation(pid=launch.pid, forked=launch.forked, started=time.time())
         self._output = Pipes(launch.pipes, channel if request.echo else None)
         self._limit = self._deadline = request.limits.timeout or math.inf
         self._stall = request.limits.stall or math.inf
-        self._progress = Progress()
         self._shared_memory = shared_memory() if request.limits.memory else 0
         self._announces_exit = launch.forked and bool(request.preload)
         self._stopped: list[Process] = []
         self._clock = Clock()
         self._tree = self._follow()
+        self._tree.census.ranks.update(dict.fromkeys(ranks_in(request.env)[:1]))
+        self._stillness = Stillness(self._tree, request.results, request.patience)
+        self._progress = self._stillness.progress
         self._proof = CaseProof(self._tree, request.program, self._say)
         launch.release(self._tree.reports.folder if self._tree.reports else "")
         self._kernel = KernelWindow()
@@ -74,6 +80,7 @@ class Monitor:
         finally:
             self._tree.adjust_clock()
             self._seen.seconds = self._seen.seconds or self._clock.now()
+            self._stillness.nodes.close()
             self._clean_up()
         self._tree.close()
         self._gpus.conclude()
@@ -119,7 +126,7 @@ class Monitor:
         ready, writable, _ = select.select(watched, [channel.connection] * bool(channel.backlog), [], seconds)
         for pipe in set(ready).intersection(pipes):
             if self._output.read(pipe) and self._is_running():
-                self._progress.moved(self._clock.now())
+                self._progress.heard(self._clock.now())
         if writable:
             channel.flush()
         if channel.connection.fileno() in ready:
@@ -146,23 +153,23 @@ class Monitor:
         # pytest-timeout may time only a part of a test's process.
         for _, limit, since in (note for note in self._launch.notes.read() if note[0] == "timer"):
             self._limit, self._deadline = limit, since - self._clock.started + limit
-        pids, quiet = tree.pids(), now - progress.last >= TICK
+        pids, quiet = tree.pids(), now - progress.last_output >= TICK
         tree.memory(pids)
         self._gpus.look(pids, now)
         if quiet and self._proof.holds(pids, now):
             self._stop("deadlock")
             return
-        limit = min(self._limit, self._stall)
-        progress.sample(now, limit, lambda: self._position(pids), force=now - progress.last >= self._stall)
+        at_a_limit = now - progress.last >= self._stall or now >= self._deadline
+        still = self._stillness.look(now, min(self._limit, self._stall), force=at_a_limit)
         if tree.root_death:
             return
-        if now - progress.last >= self._stall:
+        if still >= self._stall or self._stillness.given_up_elsewhere:
             self._stop("stall", self._stall)
         elif now >= self._deadline:
             self._stop("timeout", self._limit)
-
-    def _position(self, pids: set[int]) -> object:
-        return sum(map(output_elsewhere, pids)), set(filter(None, map(self._tree.position, pids)))
+        elif self._stillness.take_notice(now):
+            seen = replace(self._summary(), stop="stall", seconds=now, processes=self._stillness.processes)
+            self._channel.send(Stalled(seen))
 
     def _say(self, text: str) -> None:
         if self._launch.request.echo:
@@ -171,9 +178,19 @@ class Monitor:
     def _stop(self, why: Stop, limit: float = 0.0) -> None:
         self._seen.stop, self._seen.limit = why, limit
         self._gpus.conclude()
+        if why in ("deadlock", "interrupted"):
+            self._stillness.look(self._clock.now(), limit, force=True)
         self._note_end()
+        nodes, stuck = self._stillness.nodes, stopped(self._seen).outcome is Outcome.HANG
+        if stuck and not self._stillness.given_up_elsewhere:
+            nodes.give_up(self._seen.seconds - self._progress.last)
         with self._clock.paused():
             self._stopped = processes = self._tree.capture_all()
+        if stuck:
+            nodes.await_others(self._tree.update)
+        if ranks := [process for process in processes if process.rank]:
+            self._tree.add_pending(ranks)
+        processes = [process for process in processes if process.pid in self._tree.pids()]
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"
         self._tree.kill([each.pid for each in processes if tracker not in procfs.read(each.pid, "cmdline")])
@@ -213,6 +230,7 @@ class Monitor:
         seen.kind, seen.traced, seen.death = tree.kind, tree.traced, tree.root_death
         seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
         seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets
+        seen.ranks, seen.ended = list(tree.census.ranks), time.time()
         seen.pythons = tree.census.pythons_by_work()
         seen.peak_memory, seen.address_space = tree.peak_memory, tree.address_space
         living = (process for process in self._stopped if process.pid not in tree.processes)

@@ -15,6 +15,7 @@ def has_ended(notes: Notes) -> bool:
 
 
 def apply_notes(seen: Observation, notes: Notes) -> None:
+    seen.step = notes.step()
     for record in notes.read():
         match record:
             case "started", _, script:
@@ -25,6 +26,8 @@ def apply_notes(seen: Observation, notes: Notes) -> None:
                 )
             case "raised", name, message, frames, causes if seen.ending is None:
                 seen.ending = Ending(code=1, raised=_raised(name, message, frames), causes=causes)
+            case "tests", failed, code if seen.ending:
+                seen.ending.failed_tests, seen.ending.code = failed, code
             case "variables", variables:
                 seen.variables = variables
             case ("finalizing",):

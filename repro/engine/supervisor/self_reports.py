@@ -33,12 +33,11 @@ class SelfReports:
         self.folder = str(self._scratch.enter_context(scratch_folder()))
         self._events_taken = 0
 
-    def threads(self, pid: int, while_waiting: Callable[[], None]) -> list[Thread]:
-        dump = self._ask(pid, ASK_FRAMES, while_waiting) or self._ask(pid, FORCE_FRAMES, while_waiting)
+    def threads(self, pid: int, while_waiting: Callable[[], None], *, force: bool) -> list[Thread]:
+        """Forcing works without the GIL, and is not safe while the frames change."""
+        dump = self._ask(pid, ASK_FRAMES, while_waiting)
+        dump = dump or (self._ask(pid, FORCE_FRAMES, while_waiting) if force else "")
         return _parse(dump, main=pid)
-
-    def position(self, pid: int, while_waiting: Callable[[], None]) -> object:
-        return self._ask(pid, ASK_FRAMES, while_waiting) or None
 
     def own_threads(self, pids: Collection[int]) -> set[int]:
         return {int(tid) for pid in pids for tid in self._read(f"{pid}.listener").split()}
@@ -95,7 +94,9 @@ def _parse(dump: str, *, main: int, faulted: int | None = None) -> list[Thread]:
     found = _HEADING.findall(dump.encode().decode("unicode_escape", "replace"))
     threads = []
     for index, (heading, body) in enumerate(found, 1):
-        frames = tidy([python_frame(file, int(line), name) for file, line, name in _FRAME.findall(body)])
+        frames = tidy(
+            [python_frame(file, int(line), name) for file, line, name in _FRAME.findall(body)], main
+        )
         thread = Thread(tid=main if index == len(found) else 0, frames=frames)
         if faulted is not None and heading == "Current thread":
             thread.tid, thread.faulted = faulted or thread.tid, True

@@ -26,7 +26,7 @@ class Ends(NamedTuple):
 
 def write_job(notes: Notes, request: Request, reports: str = "", **extra: Any) -> None:
     job = {"script": request.script, "args": request.args, "writable": request.limits.writable}
-    notes.write("job", job | {"reports": reports} | extra)
+    notes.write("job", job | {"start": request.start, "reports": reports} | extra)
 
 
 def spawn(request: Request, ends: Ends, keep: Sequence[int] = ()) -> int:

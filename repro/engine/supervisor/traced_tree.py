@@ -14,15 +14,16 @@ from repro.engine.supervisor.script_notes import has_ended
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.supervisor.tracer import STOP_SIGNALS, Event, Tracer
 from repro.engine.supervisor.tree import Tree
-from repro.evidence import backtrace, sampler
+from repro.evidence import backtrace
 from repro.evidence.callers import as_if_returned
 from repro.evidence.exits import has_finalized, is_cut_short
 from repro.evidence.heap import misuse_at
-from repro.evidence.process import read_threads
-from repro.evidence.waits import leaves_alone
+from repro.evidence.process import Threads, read_threads, with_native_frames
+from repro.evidence.ranks import label
+from repro.evidence.waits import leaves_alone, wait_of
 from repro.machine import linux, procfs
 from repro.machine.pipes import writers_without_a_reader
-from repro.model import CRASH_BY_SIGNAL, NO_CODE, Frame, Thread
+from repro.model import CRASH_BY_SIGNAL, NO_CODE, Frame, Process, Thread
 
 FAULTS = {*(signal.Signals[name] for name in CRASH_BY_SIGNAL), signal.SIGTRAP, signal.SIGSYS}
 REQUESTS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -101,21 +102,33 @@ class TracedTree(Tree):
         if fault and (child_signal.pid, child_signal.status) not in self._stops_seen:
             self._unseen[child_signal.pid] = child_signal.status
 
-    def position(self, pid: int) -> object:
-        if self.reports or "python" not in procfs.read(pid, "maps"):
-            return super().position(pid)
-        if (position := sampler.sample(pid, self.update)) == sampler.DENIED:
-            self._tracer.freeze([pid])
-            position = backtrace.read_position(pid)
-            self.update()
-        return position
+    def _steady(self, pid: int) -> bool:
+        waits = {tid: wait_of(pid, tid) for tid in procfs.numbers(pid, "task")}
+        # Being held could end these waits, and their threads run no Python meanwhile.
+        self._tracer.freeze(
+            [pid], {tid for tid, wait in waits.items() if wait.kind in ("descriptor", "signal", "other")}
+        )
+        return True
 
-    def _read(self, reported: dict[int, list[Thread]], *, native: bool = True) -> dict[int, list[Thread]]:
+    def _unwind(self, python: Threads) -> Threads:
+        def read(pids: list[int]) -> Threads:
+            return self._read({pid: python[pid] for pid in pids if "python" in procfs.read(pid, "maps")})
+
+        # Threads that report on themselves have no ids by which to match them.
+        return self._read(python) if self.reports else with_native_frames(python, read)
+
+    def _read(self, reported: Threads, *, native: bool = True) -> Threads:
         self._tracer.freeze(reported)
         return {
             pid: backtrace.overlay(pid, threads) if self.reports else read_threads(pid, native=native)
             for pid, threads in reported.items()
         }
+
+    def add_pending(self, ranks: Sequence[Process]) -> None:
+        from repro.evidence.flight_recorder import add_pending
+
+        self.killing = True
+        add_pending([rank for rank in ranks if rank.pid in self.pids()], self._tracer.freeze, self.update)
 
     def _note_signal(self, event: Event) -> None:
         if event.value == signal.SIGPIPE:
@@ -185,7 +198,7 @@ class TracedTree(Tree):
         if self.kind != "command" or not self.census.started_python(pid) or has_finalized(pid):
             return []
         below_python = any(each.kind == "python" for each in self.census.lineage(pid))
-        if below_python and not procfs.label(pid, self.root).startswith("rank"):
+        if below_python and not label(pid, self.root).startswith("rank"):
             return []
         with self._clock.paused():
             self._tracer.freeze([pid])

@@ -72,12 +72,14 @@ class Tracer:
             self._held.discard(tid)
             linux.ptrace(linux.LISTEN if stays_stopped else linux.CONT, tid, 0 if event else number)
 
-    def freeze(self, pids: Collection[int]) -> None:
+    def freeze(self, pids: Collection[int], spared: Collection[int] = ()) -> None:
         """Hold every thread of these processes until `events` goes on. One stuck in the kernel stays out."""
         deadline = time.monotonic() + FREEZE_SECONDS
         asked: set[int] = set()
         while time.monotonic() < deadline:
-            running = {tid for tid, pid in self.threads.items() if pid in pids} - self._held
+            running = {
+                tid for tid, pid in self.threads.items() if pid in pids and tid not in spared
+            } - self._held
             if not running:
                 return
             for tid in running - asked:

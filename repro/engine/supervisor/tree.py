@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from repro.engine.supervisor.census import Census
@@ -13,8 +13,11 @@ from repro.engine.supervisor.launch import Launch
 from repro.engine.supervisor.script_notes import has_started
 from repro.engine.supervisor.self_reports import SelfReports
 from repro.engine.verdict.observation import Death
+from repro.evidence.holding import read_strangers
 from repro.evidence.libraries import mapped_libraries
-from repro.evidence.process import living_process, read_threads
+from repro.evidence.process import JobReader, Threads, with_native_frames
+from repro.evidence.ranks import srun_tasks
+from repro.evidence.sampler import Sampler
 from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
 from repro.model import Library, Process, Thread
@@ -42,6 +45,7 @@ class Tree(ABC):
         self.reports = reports
         self._launch = launch
         self._clock = clock
+        self._reader = JobReader(self.root, Sampler(self.update, self._steady))
 
     @property
     def root_death(self) -> Death | None:
@@ -65,13 +69,16 @@ class Tree(ABC):
     def hear(self, child_signal: linux.Received) -> None:  # noqa: B027
         """Only a tracer learns something from it that `update` does not."""
 
-    def _read(self, reported: dict[int, list[Thread]]) -> dict[int, list[Thread]]:
-        """Each process's threads. Without ptrace they are those that it reported itself."""
-        return reported
+    def _steady(self, pid: int) -> bool:
+        """Keeps its Python frames from changing until the next `update`, if that can be done."""
+        return False
 
-    def position(self, pid: int) -> object:
-        """Equal for two samples if no thread's Python frames have changed."""
-        return self.reports.position(pid, self.update) if self.reports else None
+    def _unwind(self, python: Threads) -> Threads:
+        """With native frames, where ptrace allows."""
+        return python
+
+    def add_pending(self, ranks: Sequence[Process]) -> None:  # noqa: B027
+        """From their Flight Recorders. They can only be killed after this."""
 
     def own_threads(self, pids: Collection[int]) -> set[int]:
         return self.reports.own_threads(pids) if self.reports else set()
@@ -81,30 +88,29 @@ class Tree(ABC):
         self.peak_memory = max(self.peak_memory, used)
         return used
 
-    def glance(self) -> list[Process]:
+    def _python_frames(self, pids: set[int], *, force: bool) -> Threads:
+        if reports := self.reports:
+            return {pid: reports.threads(pid, self.update, force=force) for pid in pids}
+        return self._reader.sampler.threads(pids)
+
+    def glance(self, *, force: bool = True) -> list[Process]:
         """Python frames alone. Holding a thread for more would end some waits, such as a long write."""
-        return [
-            Process(
-                pid=pid,
-                label="",
-                threads=self.reports.threads(pid, self.update)
-                if self.reports
-                else read_threads(pid, native=False),
-            )
-            for pid in self.pids()
-        ]
+        tasks = srun_tasks(pids := self.pids())
+        threads = self._python_frames(pids, force=force) | Sampler().threads(tasks)
+        return self._reader.processes(pids | tasks, threads)
 
     def capture_all(self) -> list[Process]:
-        """Leaves them held until the next `update`."""
-        pids = sorted(self.pids(), key=lambda pid: (pid != self.root, pid))
-        waits, ours = read_waits(pids), self.own_threads(pids)
-        reported = {pid: self.reports.threads(pid, self.update) if self.reports else [] for pid in pids}
-        processes = []
-        for pid, threads in self._read(reported).items():
+        """May leave them held until the next `update`."""
+        tasks = srun_tasks(pids := self.pids())
+        waits, ours = read_waits(pids | tasks), self.own_threads(pids)
+        python = self._python_frames(pids, force=True)
+        threads = self._unwind({pid: python.get(pid, []) for pid in pids})
+        threads |= with_native_frames(Sampler().threads(tasks), read_strangers)
+        for pid in pids:
             self._note_state(pid)
-            process = living_process(pid, self.root, threads, waits)
+        processes = self._reader.processes(pids | tasks, threads, waits)
+        for process in processes:
             process.threads = [thread for thread in process.threads if thread.tid not in ours]
-            processes.append(process)
         return processes
 
     def kill(self, pids: Collection[int]) -> None:

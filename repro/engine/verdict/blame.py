@@ -8,6 +8,7 @@ from repro.model import Cause, Outcome, Raised
 
 _ABOUT_A_CHILD = re.compile(
     r"BrokenProcessPool|TerminatedWorkerError|ProcessExitedException|ChildFailedError|exited unexpectedly"
+    r"|crashed while running|CRASHED with signal"
 )
 # What a parent raises when a child's answer never comes, or its status is not 0.
 _VAGUE = re.compile(

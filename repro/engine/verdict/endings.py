@@ -7,7 +7,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from repro.engine.verdict.handling import Unhandled
-from repro.engine.verdict.last_words import failed_tests, first_line, last_exception, last_line
+from repro.engine.verdict.last_words import (
+    failed_tests,
+    first_line,
+    last_exception,
+    last_line,
+    tests_in_words,
+)
 from repro.engine.verdict.observation import Death, Observation
 from repro.model import CRASH_BY_SIGNAL, Cause, Outcome
 
@@ -66,7 +72,10 @@ def stopped(seen: Observation) -> Verdict:
     stuck = silent >= min(seen.limit / 2, max(PAUSE_FACTOR * seen.longest_pause, SHORTEST_HANG))
     if seen.stop == "stall" or stuck:
         return Verdict(Outcome.HANG, Cause("no_progress", seconds=round(silent, 1)))
-    return Verdict(Outcome.TIMEOUT, Cause("time_limit", seconds=seen.limit))
+    moving = silent < max(SHORTEST_HANG, seen.limit / 20)
+    return Verdict(
+        Outcome.TIMEOUT, Cause("time_limit" if moving else "time_limit_in_pause", seconds=seen.limit)
+    )
 
 
 def exited(seen: Observation, death: Death) -> Verdict:
@@ -78,6 +87,11 @@ def exited(seen: Observation, death: Death) -> Verdict:
         cause = Cause("ended_early", status=status, message=said, started=bool(seen.script))
         return Verdict(Outcome.EARLY_EXIT, cause)
     raised = ending.raised
+    if raised and ending.failed_tests:
+        names = tests_in_words(ending.failed_tests)
+        return Verdict(
+            Outcome.ERROR, Cause("test_failed", status=status, exception=raised.type, message=names)
+        )
     if raised and raised.type != "SystemExit":
         cause = Cause("exception", exception=raised.type, message=first_line(raised.message))
         return Verdict(Outcome.ERROR, cause)

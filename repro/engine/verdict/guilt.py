@@ -6,6 +6,7 @@ from itertools import dropwhile
 from msgspec.structs import replace
 
 from repro.engine.verdict.last_words import device_assert
+from repro.engine.verdict.line import own_frame, stand_at
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.reason import misuse_in_words, reason
 from repro.engine.verdict.signature import shows_damage, telling_frames
@@ -58,6 +59,8 @@ def _may_have_surfaced(result: Result, seen: Observation) -> bool:
         # Intel's driver aborts on a thread of its own when a kernel has faulted.
         return True
     in_a_driver = any(frame.kind == "native" and is_gpu_driver(frame.file) for frame in frames)
+    # A collective's kernel only waits for the other ranks.
+    in_a_driver &= not any(group.collective for group in result.ranks[:1])
     return shows_damage(result) or (result.outcome is Outcome.HANG and in_a_driver)
 
 
@@ -101,7 +104,7 @@ def _stand_at_the_cause(result: Result, call: GpuCall | None, script: str) -> li
     """Puts the guilty thread first and takes the line from it. Returns what more there is to say."""
     processes = result.evidence.processes
     processes.sort(key=lambda process: call is not None and process.pid != call.pid)
-    result.line, result.line_text = None, ""
+    stand_at(result, None, script)
     process = next(
         (each for each in processes[:1] if each.threads and (not call or each.pid == call.pid)), None
     )
@@ -120,12 +123,8 @@ def _stand_at_the_cause(result: Result, call: GpuCall | None, script: str) -> li
     for thread in threads:
         thread.frames = [frame for frame in thread.frames if AIDS not in frame.file]
     nodes = (found[1] for frame in caller.frames if (found := _BACKWARD.search(frame.function)))
-    said = [f"during {node}" for node in list(nodes)[:1]]
-    python = [frame for frame in _on_behalf_of(caller, process) if frame.kind == "python"]
-    if line := next((frame for frame in python if frame.file == script), None):
-        result.line, result.line_text = line.line, line.text.strip()
-    own = next((f for f in python if not (is_system(f) or re.search("-packages/|^<", f.file))), line)
-    return said + ([f"from {own.file}:{own.line}"] if own and own is not line else [])
+    stand_at(result, own_frame(_on_behalf_of(caller, process), script), script)
+    return [f"during {node}" for node in list(nodes)[:1]]
 
 
 def _is_ours(frame: Frame) -> bool:

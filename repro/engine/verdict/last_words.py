@@ -1,7 +1,10 @@
 """What a program's output says of a failure that its exit status has shown."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
+
+from repro.model import Frame
 
 MOST_TESTS = 3
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -10,6 +13,7 @@ _TRACEBACK = re.compile(
     r"(Exception ignored.*\n)?(?:\[\w+\]: ?)?Traceback \(most recent call last\):\n"
     r"(?:(?:\[\w+\]: ?)?  .*\n)+(?:\[\w+\]: ?)?([\w.]+)(?:: (.*))?"
 )
+_FRAME = re.compile(r'^ +File "(.*)", line (\d+)(?:, in (.*))?(?:\n {3,}(?!File ")(\S.*))?', re.MULTILINE)
 _FAILED_TEST = re.compile(
     r"^(?:FAILED|ERROR) ([^\s:]+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - |$)"
     r"|^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)",
@@ -58,11 +62,22 @@ def last_exception(text: str) -> tuple[str, str]:
     return name if found or name.endswith(("Error", "Exception")) else "", said
 
 
+def last_traceback(text: str) -> list[Frame]:
+    """Innermost first."""
+    found = [each for each in _TRACEBACK.finditer("\n".join(lines_of(text)) + "\n") if not each[1]]
+    frames = _FRAME.findall(re.sub(r"(?m)^\[\w+\]: ?", "", found[-1][0])) if found else []
+    return [Frame("python", name, file, int(line), code) for file, line, name, code in reversed(frames)]
+
+
 def failed_tests(text: str) -> str:
     """Those that pytest or unittest has summed up."""
     names = {
         node or f"{place.removeprefix('__main__.').removesuffix(f'.{test}')}.{test}"
         for node, test, place in _FAILED_TEST.findall(_COLOUR.sub("", text))
     }
+    return tests_in_words(names)
+
+
+def tests_in_words(names: Collection[str]) -> str:
     more = f" and {len(names) - MOST_TESTS} more" * (len(names) > MOST_TESTS)
     return f"{', '.join(sorted(names)[:MOST_TESTS])}{more} failed" if names else ""

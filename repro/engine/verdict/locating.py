@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from repro.engine.verdict.reason import line_in_words
 from repro.model import Case, Outcome, Result
 
 Locate = Literal["never", "failures", "always"]
@@ -61,5 +62,5 @@ def _account(plain: Result, aided: Result) -> list[str]:
         return [
             f"it ended in `{aided.signature}` under the aids of --locate, or because it ran a second time"
         ]
-    where = f", at line {aided.line}" if aided.line else ""
+    where = f", at {line_in_words(aided.line, aided.file)}" if aided.line else ""
     return [f"the aids of --locate found no cause; under them it was `{aided.signature}`{where}"]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from repro.evidence.programs import Ancestor, Kind
-from repro.model import CRASH_BY_SIGNAL, GpuCall, KernelLog, Library, Misuse, Process, Raised
+from repro.model import CRASH_BY_SIGNAL, GpuCall, KernelLog, Library, Misuse, Process, Raised, Rank
 
 Start = Literal["script", "command", "function"]
 Stop = Literal["deadlock", "timeout", "stall", "memory", "interrupted", "harness"]
@@ -58,15 +58,24 @@ class Ending(Struct, kw_only=True):
     """Also for `sys.exit`, as SystemExit."""
     causes: str = ""
     """The exception and those behind it, as text."""
+    failed_tests: list[str] = []
+    """Of a pytest workload. The exception is then the first one's."""
 
 
 class Observation(Struct, kw_only=True):
     kind: Start = "script"
-    """A script that replaces itself through `exec` becomes a command."""
+    """Whatever the worker starts is a script. One that replaces itself through `exec` becomes a command."""
     script: str = ""
     """As its frames name it. Empty if the worker never reached it."""
+    step: str = ""
+    """The id of the test, or the number of the cell, that was running or that failed."""
     pid: int = 0
     seconds: float = 0.0
+    started: float = 0.0
+    ended: float = 0.0
+    """These two by the machine's clock."""
+    ranks: list[Rank] = []
+    """Those that launchers started in it, or that it is itself, in order."""
     forked: bool = False
     traced: bool = True
     death: Death | None = None

@@ -1,6 +1,9 @@
 """A cause in words. They are stored beside it, so that a stored result explains itself."""
 
+import os
+
 from repro.model import CRASH_BY_SIGNAL, Cause, CauseKind, Misuse
+from repro.model.notebook import split_cell
 
 _WORDS: dict[CauseKind, str] = {
     "finished": "ran to its end",
@@ -17,6 +20,10 @@ _WORDS: dict[CauseKind, str] = {
     "deadlock": "proven deadlock: every thread waits on the others",
     "no_progress": "suspected: no progress for {0.seconds:.1f} s",
     "time_limit": "still making progress at the limit of {0.seconds:g} s",
+    "time_limit_in_pause": "the limit of {0.seconds:g} s came in a pause too short to call a hang",
+    "moving": "it is making progress",
+    "suspended": "it is stopped by a signal or a debugger",
+    "snapshot": "the core file is of one moment in a running job, and cannot show whether that was stuck",
     "interrupted": "the harness was interrupted while it ran",
     "harness_down": "the harness went down while it ran",
     "machine_down": "the machine went down while it ran",
@@ -52,3 +59,11 @@ def reason(cause: Cause) -> str:
     words += cause.message and f": {cause.message}"
     words += f"; before that, {reason(cause.after)}" if cause.after else ""
     return f"{words}; then: {reason(cause.then)}" if cause.then else words
+
+
+def line_in_words(line: int, file: str) -> str:
+    """`file` is empty for the script."""
+    path, cell = split_cell(file)
+    return f"line {line}" + (
+        f" of cell {cell}" if cell else path and f" of {path.removeprefix(os.getcwd() + os.sep)}"
+    )

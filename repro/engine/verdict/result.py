@@ -1,35 +1,33 @@
 """Turns an observation and its verdict into a result: whom to blame, where and when."""
 
-import re
 from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
 
-from repro.engine.verdict.endings import Verdict
+from repro.engine.verdict.endings import SHORTEST_HANG, Verdict
 from repro.engine.verdict.guilt import add_guilt
-from repro.engine.verdict.last_words import lines_of
+from repro.engine.verdict.last_words import last_traceback, lines_of
+from repro.engine.verdict.line import own_frame, phase_of, stand_at
 from repro.engine.verdict.observation import Death, Observation
+from repro.engine.verdict.order import in_order
+from repro.engine.verdict.ranks import groups_of, odd_ranks, sentence
 from repro.engine.verdict.reason import misuse_in_words, reason
 from repro.engine.verdict.signature import signature
 from repro.engine.verdict.symptoms import symptoms
-from repro.evidence.backtrace import FINALIZE
-from repro.evidence.frames import IMPORT_MACHINERY, group_alike
 from repro.evidence.libraries import clashes
 from repro.evidence.programs import is_job
-from repro.evidence.symbols import is_system
 from repro.model import (
     CRASH_BY_SIGNAL,
     Case,
     Cause,
     Description,
     Evidence,
-    Frame,
+    JobPart,
+    Notebook,
     Outcome,
-    Phase,
-    Process,
+    RankGroup,
     Result,
-    Thread,
 )
 
 LAST_LINES = 12
@@ -37,7 +35,6 @@ NO_PTRACE = (
     "ptrace was not available, so there are no native frames; to get them, set kernel.yama.ptrace_scope "
     "to 0 or 1, add SYS_PTRACE to the container, and run outside any debugger"
 )
-_IMPORT = re.compile(r"\s*(import|from)\s")
 
 
 def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict[str, str]) -> Result:
@@ -56,6 +53,7 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
         unkillable=seen.unkillable,
         versions=versions,
         peak_memory=seen.peak_memory,
+        part=_part(seen),
         spec=case,
         output=seen.output,
         evidence=Evidence(
@@ -65,7 +63,7 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
             address_space=seen.address_space,
         ),
     )
-    if outcome.failed:
+    if outcome.failed or outcome is Outcome.RUNNING:
         _add_evidence(result, seen, verdict.culprit)
     return result
 
@@ -95,7 +93,11 @@ def settle(forked: Result, fresh: Result) -> Result:
 
 def _add_evidence(result: Result, seen: Observation, death: Death | None) -> None:
     evidence, culprit = result.evidence, death.pid if death else None
-    evidence.processes = _ranked(seen.processes, seen.script, culprit)
+    evidence.processes = in_order(seen.processes, seen.script, culprit)
+    if seen.death is None and culprit is None:
+        still = seen.seconds - seen.last_progress >= SHORTEST_HANG and result.outcome is not Outcome.TIMEOUT
+        groups = groups_of(evidence.processes, seen.ranks, seen.script)
+        add_ranks(result, groups, stuck=still or result.outcome is Outcome.HANG)
     evidence.raised = seen.ending.raised if seen.ending else None
     stopped = seen.death is None
     words = (death and death.last_words) or (seen.output[-20_000:] if stopped else seen.stderr_tail)
@@ -106,74 +108,64 @@ def _add_evidence(result: Result, seen: Observation, death: Death | None) -> Non
     by_exception = result.outcome is Outcome.ERROR or (
         result.outcome is Outcome.GPU_FAULT and not (stopped or (death and death.signal))
     )
-    backtraces = [] if by_exception else [t.frames for process in evidence.processes for t in process.threads]
-    backtraces.append(evidence.raised.frames if evidence.raised else [])
-    own = _own_frame(backtraces, seen.script)
+    # Among a command's programs, another's backtrace says nothing of this one.
+    telling = [each for each in evidence.processes if seen.kind != "command" or culprit in (None, each.pid)]
+    backtraces = (
+        []
+        if by_exception
+        else [
+            thread.frames
+            for process in telling
+            for thread in process.threads
+            if not thread.heartbeat or thread in telling[0].threads[:1]
+        ]
+    )
+    backtraces += [last_traceback(each.last_words) for each in _raisers(seen, death) if by_exception]
+    raised = evidence.raised.frames if evidence.raised else []
+    frames = next((each for each in (*backtraces, raised) if own_frame(each, seen.script)), None)
     at_exit = (
         seen.ending is not None and culprit in (None, seen.pid) and not (by_exception and evidence.raised)
     )
-    result.phase = "exit" if at_exit else _phase(own[0] if own else backtraces[0], seen.script)
-    if own and not (at_exit and own[0] is backtraces[-1]):
-        result.line, result.line_text = own[1].line, own[1].text.strip()
+    result.phase = "exit" if at_exit else phase_of(frames or [*backtraces, raised][0], seen.script)
+    if frames and not (at_exit and frames is raised):
+        stand_at(result, own_frame(frames, seen.script), seen.script)
+    if result.spec and isinstance(result.spec.workload, Notebook):
+        result.cell = int(seen.step) if seen.step else None
+    elif not at_exit:
+        result.test = seen.step
     add_guilt(result, seen)
     result.signature = signature(result, seen.script)
     result.symptoms = symptoms(result, seen)
+    add_reason(result)
 
 
-def _own_frame(backtraces: list[list[Frame]], script: str) -> tuple[list[Frame], Frame] | None:
-    found = ((frames, frame) for frames in backtraces for frame in frames if script and frame.file == script)
-    return next(found, None)
+def add_ranks(result: Result, groups: list[RankGroup], *, stuck: bool) -> None:
+    """Puts one process of each group first. Ranks that are moving differ by chance, so none is odd."""
+    result.ranks, result.odd_ranks = groups, odd_ranks(groups) if stuck else []
+    first = {key: at for at, key in enumerate((group.host, pid) for group in groups for pid in group.pids)}
+    result.evidence.processes.sort(key=lambda process: first.get((process.host, process.pid), len(first)))
 
 
-def _phase(frames: list[Frame], script: str) -> Phase:
-    python = [frame for frame in frames if frame.kind == "python"]
-    if not script and any(
-        frame.function.startswith(FINALIZE) or frame.function == "_shutdown" for frame in frames
-    ):
-        return "exit"
-    # An import that a library does lazily, in the middle of its work, is part of the run.
-    for inner, frame in zip([None, *python], python, strict=False):
-        called_import = inner is not None and (
-            inner.file.startswith(IMPORT_MACHINERY) or "/importlib/" in inner.file
-        )
-        outermost = frame.file == script if script else frame is python[-1]
-        if outermost and (called_import or _IMPORT.match(frame.text)):
-            return "import"
-    return "run"
+def add_reason(result: Result) -> None:
+    if result.cause and result.ranks and (result.odd_ranks or result.outcome is Outcome.HANG):
+        result.reason = f"{sentence(result.ranks, result.odd_ranks)} ({reason(result.cause)})"
 
 
-def _ranked(processes: list[Process], script: str, culprit: int | None) -> list[Process]:
-    """The most telling process first, and in each the most telling thread."""
-    for process in processes:
-        threads = sorted(
-            process.threads, key=lambda thread: (_rank(thread, script), thread.tid != process.pid)
-        )
-        process.threads = group_alike(threads)
-    return sorted(
-        processes,
-        key=lambda p: (
-            p.pid != culprit,
-            bool(p.signal),
-            _rank(p.threads[0], script) if p.threads else (True,),
-        ),
-    )
+def _part(seen: Observation) -> JobPart | None:
+    """Of the innermost launcher's job."""
+    for last in seen.ranks[-1:]:
+        ranks = tuple(sorted(rank.number for rank in seen.ranks if rank.job == last.job))
+        if len(ranks) < last.of:
+            return JobPart(last.job, last.of, ranks, round(seen.started, 3), round(seen.ended, 3))
+    return None
 
 
-def _rank(thread: Thread, script: str) -> tuple[bool, ...]:
-    """Low for a thread that faulted, or that is stuck in a library on the script's behalf."""
-    python = [frame for frame in thread.frames if frame.kind == "python"]
-    innermost = next((frame for frame in thread.frames if not is_system(frame)), None)
-    joining = thread.wait == "child" or any(
-        frame.function in ("join", "_shutdown") and is_system(frame) for frame in python
-    )
-    return (
-        not thread.faulted,
-        not python and thread.wait != "spinning",
-        joining,
-        not any(frame.file == script for frame in python),
-        thread.wait == "gil",
-        innermost is None or innermost.kind != "native",
-    )
+def _raisers(seen: Observation, culprit: Death | None) -> list[Death]:
+    """A Python that we did not start shows its exception only in its last words."""
+    raised = seen.ending and seen.ending.raised
+    if raised and raised.type == "ChildFailedError":
+        return [death for death in seen.child_deaths if death.status and death.label.startswith("rank")][:1]
+    return [culprit] if culprit and culprit.kind == "python" and not raised else []
 
 
 def _warnings(seen: Observation, verdict: Verdict) -> list[str]:

@@ -7,8 +7,10 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from repro.engine.verdict.place import compiled_from, is_compiled, place, where
+from repro.engine.verdict.ranks import signature_of
 from repro.engine.verdict.reason import reason
 from repro.engine.verdict.steady_text import steady
+from repro.evidence.collectives import collective_of
 from repro.evidence.symbols import is_allocator, is_system, library_name
 from repro.model import Cause, Evidence, Frame, Outcome, Result
 from repro.secrets import scrubbed
@@ -42,6 +44,8 @@ def _signature(result: Result, script: str) -> str | None:
         return str(outcome)
     if result.located or outcome is Outcome.GPU_FAULT:
         return _of_guilty_code(result, script)
+    if outcome is Outcome.HANG and (of_ranks := signature_of(result.ranks)):
+        return of_ranks
     if outcome is Outcome.ERROR and result.cause:
         bare = result.cause.kind == "exception" and not result.cause.message and result.line_text
         return _error(result.cause) + (f" at `{result.line_text}`" if bare else "")
@@ -59,6 +63,8 @@ def _signature(result: Result, script: str) -> str | None:
     if is_compiled(frames):
         function = compiled_from(evidence.processes[0].threads)
         return f"{outcome}{when} in a kernel that torch.compile made{function}"
+    if outcome is Outcome.HANG and frames and (collective := collective_of(evidence.processes[0].threads[0])):
+        return f"hang{when} in {collective}"
     return f"{outcome}{when}{where(frames, script)}"
 
 

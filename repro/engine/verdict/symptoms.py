@@ -10,7 +10,7 @@ from repro.model import CRASH_BY_SIGNAL, FAULT, HEAP_DAMAGE, IMPORT_FAULT, LOCAT
 
 
 def symptoms(result: Result, seen: Observation) -> tuple[str, ...]:
-    if result.outcome is Outcome.INCOMPLETE or result.cause is None:
+    if result.outcome in (Outcome.INCOMPLETE, Outcome.RUNNING) or result.cause is None:
         return ()
     if result.located:
         misused = any(process.misuse for process in result.evidence.processes[:1])

@@ -10,10 +10,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from repro.engine.worker import _repro_script
+    from repro.engine.worker import _repro_script, _repro_workloads
     from repro.engine.worker._repro_notes import Notes
 else:
     import _repro_script
+    import _repro_workloads
     from _repro_notes import Notes
 
 notes: Notes
@@ -62,4 +63,5 @@ def main() -> None:
         self_report.install(job["reports"])
     if job["writable"] is not None:
         landlock.confine([*job["writable"], *filter(None, [job["reports"]])])
-    _repro_script.run(notes)
+    kind, *details = job["start"]
+    _repro_script.run(notes, getattr(_repro_workloads, kind), details)

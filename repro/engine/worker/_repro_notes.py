@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 SIZE = 8 << 20
+STEP = 4096
+"""The room at the end for the test or cell that is running."""
 
 
 def new_notes() -> int:
@@ -49,6 +51,13 @@ class Notes:
             self._memory[start : start + len(data) + 4] = data + bytes(4)
             self._memory[self._end : start] = len(data).to_bytes(4, "little")
             self._end = start + len(data)
+
+    def set_step(self, step: str) -> None:
+        if self._getpid() == self._owner:
+            self._memory[-STEP:] = step.encode(errors="replace")[:STEP].ljust(STEP, b"\0")
+
+    def step(self) -> str:
+        return self._memory[-STEP:].rstrip(b"\0").decode(errors="replace")
 
     def close(self) -> None:
         self._memory.close()

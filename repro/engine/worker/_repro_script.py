@@ -1,4 +1,4 @@
-"""Runs a script as `python script.py` would, and notes how it ended."""
+"""Runs a workload as the main program, and notes how it ended."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any, Callable
+
     from repro.engine.worker._repro_notes import Notes
 
-OWN_DEPTH = 4
+OWN_DEPTH = 5
 LONGEST_MESSAGE = 20_000
+_OURS = os.path.dirname(__file__) + os.sep
 _INHERITED = dict(os.environ)
 
 
@@ -25,22 +28,20 @@ def become(script: str, args: list[str]) -> None:
         sys.orig_argv[1:] = sys.argv
 
 
-def run(notes: Notes) -> None:
-    main = sys.modules["__main__"]
-    path = str(main.__file__)
-    with open(path, "rb") as file:
-        source = file.read()
+def run(notes: Notes, start: Callable[..., None], details: list[Any]) -> None:
+    path = str(sys.modules["__main__"].__file__)
     # Our frames, and `exec`, must not use up the script's depth.
     sys.setrecursionlimit(sys.getrecursionlimit() + OWN_DEPTH)
     notes.write("started", os.getpid(), path)
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        start(notes, path, *details)
     except SystemExit as stop:
         code = stop.code or 0 if isinstance(stop.code, (int, type(None))) else 1
         notes.write("exited", int(code), "" if isinstance(stop.code, int) else _text(stop), _frames(stop))
         raise
     except BaseException as error:
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        while error.__traceback__ and error.__traceback__.tb_frame.f_code.co_filename.startswith(_OURS):
+            error.__traceback__ = error.__traceback__.tb_next
         note_exception(notes, error)
         sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
     else:

@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 from repro.disk import Place, Places
 from repro.errors import check_range
 from repro.machine.checks import all_checks, environment_to_ask
+from repro.model import Command
 from repro.store.baseline import baseline_for
 from repro.store.journal import Journal, describe_run
 from repro.store.records import NightlyPlan
@@ -71,7 +72,7 @@ def run_night(workloads: Places | None = None, **options: Unpack[NightOptions]) 
         journal = session.store_in(Journal(resumed.folder) if resumed else None, info)
         if resumed:
             journal.take_over(resumed.abandoned)
-        for case in (case for case in cases if case.workload.script):
+        for case in (case for case in cases if not isinstance(case.workload, Command)):
             journal.use(session.environment(case))
         done = list(resumed.results) if resumed else []
         for query in still_to_run(all_checks(journal.info.fingerprint), done, 1):

@@ -32,7 +32,7 @@ def plan_digest(
     # Where a script is installed, which of a node's GPUs it is given, and a renewed token are no change.
     specs = [scrubbed(case).with_env(dict.fromkeys(CHOOSING)) for case in cases]
     specs = [replace(case, description=replace(case.description, device_name="", gpu="")) for case in specs]
-    specs = [case.with_workload(path="") if case.workload.script else case for case in specs]
+    specs = [replace(case, workload=case.workload.at("")) for case in specs]
     facts, sources = facts_of(machine, environments, {}), [*map(_content, _sources(cases))]
     return digest(FORMAT_VERSION, SIGNATURE_RULES, facts, sizes, specs, options, sources)
 
@@ -48,7 +48,9 @@ def _sources(cases: Sequence[Case]) -> Iterator[Path]:
     scripts = [*filter(None, (case.workload.script for case in cases)), *map(Path, named)]
     files = [script for script in dict.fromkeys(scripts) if os.path.isfile(script)]
     yield from files
-    for folder in dict.fromkeys(file.resolve().parent for file in files):
+    yield from (file for case in cases for file in case.workload.loaded_with())
+    folders = [folder for case in cases if case.workload.tools() for folder in case.workload.import_folders()]
+    for folder in dict.fromkeys([*(file.resolve().parent for file in files), *folders]):
         packages = (module for init in folder.glob("*/__init__.py") for module in init.parent.rglob("*.py"))
         beside = sorted([*folder.glob("*.py"), *packages])
         yield from (file for file in beside if os.path.isfile(file) and os.access(file, os.R_OK))

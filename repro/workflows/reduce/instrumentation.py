@@ -87,12 +87,14 @@ def note_failure(program: Program, result: Result, script_name: str, hints: Hint
         frame for each in evidence.processes[:1] for thread in each.threads[:1] for frame in thread.frames
     ]
     frames += evidence.raised.frames if evidence.raised else []
-    lines = {frame.line for frame in frames if os.path.basename(frame.file) == script_name} | {result.line}
+    lines = {frame.line for frame in frames if os.path.basename(frame.file) == script_name}
+    failing = None if result.file else result.line
+    lines |= {failing or 0}
     positions = MetadataWrapper(program.module, unsafe_skip_copy=True).resolve(PositionProvider)
     for line in filter(None, lines):
         around = [s for s in program.statements if positions[s].start.line <= line <= positions[s].end.line]
         hints.failing.update(program.ids[statement] for statement in around[-1:])
-        if around and result.outcome is Outcome.ERROR and line == result.line:
+        if around and result.outcome is Outcome.ERROR and line == failing:
             hints.frozen.update(program.ids[statement] for statement in _check(around, result.line_text))
 
 

@@ -14,7 +14,7 @@ from repro.engine.worker import _repro_landlock as landlock
 from repro.environments.cache import kernel_caches
 from repro.errors import ReproError
 from repro.machine.cpu import available_memory
-from repro.model import Case, Limits, Result
+from repro.model import Case, Limits, Result, Script
 from repro.scratch import remove
 from repro.session import Session
 from repro.workflows.reduce.folder_copy import CopyPlan, FolderCopy
@@ -31,8 +31,8 @@ def gpu_nodes() -> list[str]:
 
 def real_paths(case: Case) -> tuple[Path, Path]:
     """The script and the working folder."""
-    if case.workload.script is None:
-        raise ReproError("only a script can be reduced")
+    if not isinstance(case.workload, Script):
+        raise ReproError("only a script can be reduced; put the failing calls into one, and give that")
     return case.workload.script.resolve(), Path(case.workload.cwd or ".").resolve()
 
 

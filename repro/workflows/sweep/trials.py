@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from repro.machine.driver_files import read_driver_files
-from repro.model import Case, Cpu, Library
+from repro.model import Case, Cpu, Library, Script
 from repro.workflows.sweep.import_orders import import_orders
 from repro.workflows.sweep.settings import Setting
 
@@ -40,7 +40,7 @@ def make_trials(
 ) -> list[Trial]:
     """`folder` takes the copies of the script that other import orders need."""
     current = case.workload.variables()
-    script, trials = case.workload.script, []
+    script, trials = case.workload.script if isinstance(case.workload, Script) else None, []
     for setting in settings:
         if not applies(setting, libraries, cpu):
             continue

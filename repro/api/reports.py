@@ -1,4 +1,4 @@
-"""The functions of the Python API that write reports. The others are the workflows themselves."""
+"""`nightly` and `report`."""
 
 import os
 from collections.abc import Iterator
@@ -29,12 +29,18 @@ REPORTS = ("summary.md", "junit.xml", "comparison.json", "report.html")
 
 
 def nightly(
-    workloads: Places | None = None, *, reports: Place | None = None, **options: Unpack[NightOptions]
+    workloads: Places | None = None,
+    *,
+    reports: Place | None = None,
+    junitxml: Place | None = None,
+    **options: Unpack[NightOptions],
 ) -> Comparison:
     """Runs the cases, compares them with the accepted baseline, and writes the reports."""
     # If tonight ends early, a CI job must not publish last night's verdict.
     for name in REPORTS if reports else ():
         remove_report(Path(reports or "", name))
+    if junitxml:
+        remove_report(Path(junitxml))
     comparison = run_night(workloads, **options)
     if run := comparison.run:
         if observer := options.get("observer"):
@@ -42,7 +48,8 @@ def nightly(
         nights = recent_nights(run.folder.parent, run.info.identity, NIGHTS_IN_REPORT)
         summary, junit, data, page = (Path(reports or run.folder, name) for name in REPORTS)
         write_report(summary, markdown_summary(comparison, run))
-        write_report(junit, junit_xml(comparison, run))
+        for file in filter(None, (junit, junitxml)):
+            write_report(Path(file), junit_xml(comparison, run))
         write_report(data, encode(comparison_data(comparison, run)).decode() + "\n")
         write_report(page, html_report(runs_by_machine(nights), comparison))
     return comparison

@@ -1,0 +1,124 @@
+"""Tells the threads that only keep time, or watch others, from those that do a job's work."""
+
+import os
+import re
+import signal
+from collections.abc import Mapping, Sequence
+
+from repro.evidence.collectives import (
+    collective_of,
+    joins_a_thread,
+    main_thread,
+    own_calls,
+    waits_for_a_batch,
+    waits_for_children,
+)
+from repro.evidence.frames import source_lines
+from repro.evidence.loops import Effect, Loop, loop_at
+from repro.evidence.programs import is_subshell, kind_of
+from repro.evidence.ranks import above
+from repro.evidence.symbols import is_own, is_system
+from repro.machine import procfs
+from repro.model import Frame, Process, Thread
+
+_TORCHRUN = "/torch/distributed/elastic/agent/"
+_MONITORS = re.compile(r"(nvidia|xpu|rocm|amd)-smi|intel_gpu_top|(vm|io|mp|pid|d)stat|top|watch|sar")
+
+
+def mark_heartbeats(processes: Sequence[Process]) -> None:
+    by_pid = {process.pid: process for process in processes}
+    children: dict[int, list[Process]] = {}
+    for process in processes:
+        children.setdefault(process.parent, []).append(process)
+    # These processes, and all that they start.
+    watchers = {each.pid for each in processes if _is_watcher(each, by_pid, children)}
+    for process in processes:
+        main = main_thread(process)
+        others = [each for each in process.threads if each is not main and _python(each)]
+        for thread in others:
+            thread.heartbeat = _is_heartbeat(thread, process)
+            watchers.update(procfs.children(process.pid, thread.tid) if thread.heartbeat else ())
+        if others or process.pid in children:
+            main.heartbeat = any(loop.pauses and loop.polls for loop in _loops(main, process, own=True))
+    for process in processes:
+        watching = (
+            any(each.pid in watchers for each in (process, *above(process, by_pid))) and not process.rank
+        )
+        for thread in process.threads if watching or is_torchrun(process) else ():
+            thread.heartbeat = True
+
+
+def is_torchrun(process: Process) -> bool:
+    frames = own_calls(main_thread(process))
+    return any(_TORCHRUN in frame.file for frame in frames)
+
+
+def is_timer(thread: Thread) -> bool:
+    """One that has yet to fire."""
+    return any("self.finished.wait(" in frame.text and is_system(frame) for frame in thread.frames)
+
+
+def _python(thread: Thread) -> list[Frame]:
+    return [frame for frame in own_calls(thread) if frame.kind == "python"]
+
+
+def _loops(thread: Thread, process: Process, *, own: bool = False) -> list[Loop]:
+    frames = (each for each in _python(thread) if (is_own(each) if own else not is_system(each)))
+    return [_loop(frame, process.pid) for frame in frames]
+
+
+def _loop(frame: Frame, pid: int) -> Loop:
+    if not frame.text:
+        return Loop(effect=Effect.WAKES)
+    return loop_at("\n".join(source_lines(frame.file, pid)), os.path.dirname(frame.file), frame.line)
+
+
+def _is_heartbeat(thread: Thread, process: Process) -> bool:
+    """It pauses in a loop, and does nothing that could end the main thread's wait."""
+    frames, main = _python(thread), main_thread(process)
+    if is_timer(thread):
+        return True
+    loops = _loops(thread, process)
+    if not any(loop.pauses for loop in loops):
+        return False
+    if collective_of(main) or waits_for_a_batch(main):
+        return True
+    # A pool, or native code, hands on whatever its thread has done.
+    starters = [frame for frame in frames[::-1] if is_system(frame)][:4]
+    if not frames[-1].file.endswith("/threading.py") or any(
+        "/concurrent/" in f.file or "/pool.py" in f.file for f in starters
+    ):
+        return False
+    effect = max(loop.effect for loop in loops)
+    awaited = any(joins_a_thread(each) for each in process.threads if each is not thread)
+    if main.wait in ("sleep", "descriptor", "signal", "running", "spinning", None) or awaited:
+        return effect < (Effect.WAKES if awaited and main.wait == "lock" else Effect.SHARES) and any(
+            loop.pauses and loop.endless for loop in loops
+        )
+    return effect < Effect.WAKES
+
+
+def _is_watcher(
+    process: Process, by_pid: Mapping[int, Process], children: Mapping[int, list[Process]]
+) -> bool:
+    """A process that runs beside the job, and goes on until it is told to stop."""
+    parent = by_pid.get(process.parent)
+    if parent is None or process.rank:
+        return False
+    if kind_of(parent.pid) == "shell":
+        # That is how a shell leaves what it has put in the background.
+        beside = signal.SIGQUIT in procfs.signals(process.pid, "SigIgn") - procfs.signals(
+            parent.pid, "SigIgn"
+        )
+        beside = beside and len(children[parent.pid]) > 1
+    else:
+        beside = len(children[parent.pid]) > 1 or not waits_for_children(main_thread(parent))
+    if not beside:
+        return False
+    if is_subshell(process.pid):
+        return all(procfs.read(each.pid, "comm") == "sleep\n" for each in children.get(process.pid, ()))
+    if _MONITORS.fullmatch(procfs.read(process.pid, "comm").strip()):
+        return True
+    loops = _loops(main_thread(process), process, own=True)
+    endless = any(loop.pauses and loop.endless for loop in loops)
+    return endless and not any(loop.effect for loop in loops) and process.pid not in children
