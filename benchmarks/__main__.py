@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import locate, outcomes, scripts, suites
+from benchmarks import inspection, locate, outcomes, scripts, suites
 from benchmarks.bench import AS_FOR_USERS, CHECKOUT, Bench
 
 
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "scale": scripts.scale,
     "evidence": scripts.evidence,
     "locate": locate.locate,
+    "inspect": inspection.inspection,
     "forked": suites.forked,
     "faulty": suites.faulty,
     "unrelated": suites.unrelated,

@@ -18,6 +18,7 @@ PLUGINS = {
     "repro": [str(CHECKOUT)],
     "pytest-forked": ["pytest-forked==1.7.5", "pytest-timeout"],
     "pytest-isolate": ["pytest-isolate==0.0.17"],
+    "py-spy": ["py-spy"],
     "pytest": ["pytest-forked==1.7.5", "pytest-timeout"],
 }
 FORKING = {"repro": ["--repro", "--forked"], "pytest-forked": ["--forked"], "pytest-isolate": ["--isolate"]}

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -91,7 +92,9 @@ def _read(path: str, file: BinaryIO) -> Core:
     bottom = max([top - _MOST_VARIABLES, *(each.p_vaddr for each in loads if each.p_vaddr <= top)])
     text = os.fsdecode(memory(bottom, top - bottom).rpartition(bytes(4))[2])
     variables = dict(re.findall(r"(?<![^\0])(\w+)=([^\0]*)", text))
-    found = in_children(lambda _: _backtraces(path, files[0], spans, memory), [0], LONGEST_READ)
+    found = in_children(
+        lambda _: _backtraces(path, dict(zip(spans, files, strict=True)), memory), [0], LONGEST_READ
+    )
     threads, warnings = found.get(0, ([], ["its backtraces could not be read"]))
     for thread in threads:
         thread.faulted = thread.tid == tid
@@ -107,11 +110,11 @@ def _read(path: str, file: BinaryIO) -> Core:
 
 
 def _backtraces(
-    path: str, program: str, code: list[range], memory: Callable[[int, int], bytes]
+    path: str, mapped: dict[range, str], memory: Callable[[int, int], bytes]
 ) -> tuple[list[Thread], list[str]]:
     from pystack.engine import CoreFileAnalyzer, NativeReportingMode, get_process_threads_for_core
 
-    if not os.path.isfile(program):
+    if not os.path.isfile(program := next(iter(mapped.values()))):
         return [], [
             f"its program, {program}, is not here; inspect it on the machine, or in the image, where it ran"
         ]
@@ -125,6 +128,12 @@ def _backtraces(
             f"{', '.join(sorted(stale)[:3])} is missing or has changed since, so its frames may be wrong"
         )
     with suppress(Exception):
-        threads = get_process_threads_for_core(path, program, native_mode=NativeReportingMode.ALL)
-        return backtrace.convert(list(threads), code, memory), warnings
+        threads = list(get_process_threads_for_core(path, program, native_mode=NativeReportingMode.ALL))
+        # pystack gives a core file's libraries without their folders.
+        file_at = cache(
+            lambda address: next((file for span, file in mapped.items() if address in span), "???")
+        )
+        for frame in (frame for thread in threads for frame in thread.native_frames):
+            frame.library = file_at(frame.address)
+        return backtrace.convert(threads, list(mapped), memory), warnings
     return [], [*warnings, f"there are no backtraces, since no Python could be read in {program}"]

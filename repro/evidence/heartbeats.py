@@ -39,7 +39,7 @@ def mark_heartbeats(processes: Sequence[Process]) -> None:
             thread.heartbeat = _is_heartbeat(thread, process)
             watchers.update(procfs.children(process.pid, thread.tid) if thread.heartbeat else ())
         if others or process.pid in children:
-            main.heartbeat = any(loop.pauses and loop.polls for loop in _loops(main, process, own=True))
+            main.heartbeat = any(loop.pauses and loop.polls for loop in _loops(main, process, main=True))
     for process in processes:
         watching = (
             any(each.pid in watchers for each in (process, *above(process, by_pid))) and not process.rank
@@ -62,9 +62,10 @@ def _python(thread: Thread) -> list[Frame]:
     return [frame for frame in own_calls(thread) if frame.kind == "python"]
 
 
-def _loops(thread: Thread, process: Process, *, own: bool = False) -> list[Loop]:
-    frames = (each for each in _python(thread) if (is_own(each) if own else not is_system(each)))
-    return [_loop(frame, process.pid) for frame in frames]
+def _loops(thread: Thread, process: Process, *, main: bool = False) -> list[Loop]:
+    """A main thread may be many libraries deep, and those are not all parsed."""
+    frames = [frame for frame in _python(thread) if not is_system(frame)]
+    return [_loop(each, process.pid) for at, each in enumerate(frames) if not main or at < 2 or is_own(each)]
 
 
 def _loop(frame: Frame, pid: int) -> Loop:
@@ -119,6 +120,6 @@ def _is_watcher(
         return all(procfs.read(each.pid, "comm") == "sleep\n" for each in children.get(process.pid, ()))
     if _MONITORS.fullmatch(procfs.read(process.pid, "comm").strip()):
         return True
-    loops = _loops(main_thread(process), process, own=True)
+    loops = _loops(main_thread(process), process, main=True)
     endless = any(loop.pauses and loop.endless for loop in loops)
     return endless and not any(loop.effect for loop in loops) and process.pid not in children

@@ -7,10 +7,13 @@ from collections.abc import Collection, Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from repro.evidence.collectives import collective_of, main_thread
 from repro.evidence.heartbeats import is_torchrun
 from repro.evidence.programs import kind_of
 from repro.evidence.ranks import above
+from repro.evidence.symbols import is_own
 from repro.evidence.waits import wait_of
 from repro.machine import procfs
 from repro.machine.files import fields
@@ -31,17 +34,26 @@ class _Count(NamedTuple):
     place: object = None
     wakes: float = math.inf
     """Counted only in a collective that nothing but its end could wake the thread from."""
+    naps: bool = False
+    """It stands at a call of `sleep`."""
 
 
 def _count(thread: Thread, process: Process) -> _Count:
     pid, tid = process.pid, thread.tid
     place = tuple(dropwhile(lambda frame: bool(_POLLING.search(frame.file)), thread.frames))
+    if collective_of(thread):
+        # It may poll within that.
+        place = tuple(filter(is_own, place)) or place
+    if naps := any("sleep(" in frame.text for frame in place[:1]):
+        place = (replace(place[0], column=0), *place[1:])
     if not tid:
         return _Count(place=place)
     wakes = math.inf
     if thread.wait == "lock" and collective_of(thread) and wait_of(pid, tid).endless:
         wakes = int(procfs.status(tid).get("voluntary_ctxt_switches", 0))
-    return _Count(procfs.written(pid, tid), procfs.scheduled(tid)[0] or procfs.cpu_seconds(tid), place, wakes)
+    return _Count(
+        procfs.written(pid, tid), procfs.scheduled(tid)[0] or procfs.cpu_seconds(tid), place, wakes, naps
+    )
 
 
 class _Signs:
@@ -106,6 +118,9 @@ class Progress:
             key = pid, thread.tid or -index
             new, old = self._counts.setdefault(key, _count(thread, process)), self._before.get(key, _Count())
             busy = new.ran - old.ran > max(BUSY_SHARE * seconds, FEWEST_TICKS) and old.place is not None
+            if old.naps and not (new.naps or busy) and thread.wait in ("sleep", "running", "gil"):
+                # It may only have been caught as it polled. The next sample tells.
+                new = self._counts[key] = new._replace(place=old.place)
             idle, wrote = thread.heartbeat and not busy, new.written > old.written
             ran[idle] |= new.ran > old.ran
             if idle:

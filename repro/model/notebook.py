@@ -49,7 +49,7 @@ class _Notebook(Struct):
     metadata: _About = msgspec.field(default_factory=_About)
 
 
-class Cell(Struct):
+class CodeCell(Struct):
     number: int
     """Its place among all the cells, from 1."""
     source: str
@@ -84,7 +84,7 @@ def _no_op(magic: re.Match[str]) -> str:
     return f"{magic[1] or ''}pass  # " + magic[0].lstrip().replace("\n", "\n# ")
 
 
-def read_cells(path: Path) -> list[Cell]:
+def read_cells(path: Path) -> list[CodeCell]:
     """Those that `jupyter execute` would run."""
     try:
         text = decode(read_limited(path, LARGEST_NOTEBOOK, "a notebook"))
@@ -96,7 +96,9 @@ def read_cells(path: Path) -> list[Cell]:
     if not (language := notebook.metadata.kernelspec.language).lower().startswith("python"):
         raise ReproError(f"{path} is in {language}; run it with --command 'jupyter execute NOTEBOOK'")
     cells = [
-        Cell(number, re.sub(r"\r\n?", "\n", "".join(cell.source)), "raises-exception" in cell.metadata.tags)
+        CodeCell(
+            number, re.sub(r"\r\n?", "\n", "".join(cell.source)), "raises-exception" in cell.metadata.tags
+        )
         for number, cell in enumerate(notebook.cells, 1)
         if cell.cell_type == "code" and "".join(cell.source).strip()
         if "skip-execution" not in cell.metadata.tags

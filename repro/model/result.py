@@ -36,7 +36,7 @@ class Result(Struct, kw_only=True):
     """The innermost one of the user's own code."""
     line_text: str = ""
     file: str = ""
-    """That of the line, unless it is the workload's script. A cell's is `NOTEBOOK#NUMBER`."""
+    """That of the line, unless it is the script or the test file. A cell's is `NOTEBOOK#NUMBER`."""
     test: str = ""
     cell: int | None = None
     """The test or the cell that was running."""

@@ -71,7 +71,10 @@ def _is_python(path: Path) -> bool:
     if source.startswith("#!"):
         return bool(re.search(r"python|\buv\b", source.partition("\n")[0]))
     nodes = (node for statement in statements(source) for node in ast.walk(statement))
-    return any(isinstance(node, ast.Import | ast.ImportFrom | ast.Call | ast.Raise) for node in nodes)
+    code = ast.Import | ast.ImportFrom | ast.Call | ast.Raise
+    if path.suffix:
+        return any(isinstance(node, code) for node in nodes)
+    return not source.strip() or any(isinstance(node, code | ast.Assign) for node in nodes)
 
 
 def as_command(words: Sequence[str]) -> str:

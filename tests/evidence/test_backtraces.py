@@ -94,23 +94,25 @@ def test_a_library_without_symbols_gives_its_name(engine, script, library, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("source", "phase", "line"),
+    ("source", "phase", "line", "file"),
     [
-        ("import broken", "import", FIRST),
-        ("import importlib\nimportlib.import_module('broken')", "import", FIRST + 1),
-        ("import lazy\nlazy.work()", "run", FIRST + 1),
-        ("import atexit\natexit.register(crash)", "exit", 4),
-        (ENDINGS["exit_handler_reads_null"][1], "exit", None),
-        ("import absent", "import", FIRST),
-        ("import exits", "import", FIRST),
+        ("import broken", "import", 2, "broken.py"),
+        ("import importlib\nimportlib.import_module('broken')", "import", 2, "broken.py"),
+        ("import lazy\nlazy.work()", "run", 2, "broken.py"),
+        ("import atexit\natexit.register(crash)", "exit", 4, ""),
+        (ENDINGS["exit_handler_reads_null"][1], "exit", None, ""),
+        ("import absent", "import", FIRST, ""),
+        ("import exits", "import", 2, "exits.py"),
+        ("sys.path.append(sys.path[0] + '/site-packages')\nimport installed", "import", FIRST + 1, ""),
     ],
 )
-def test_the_phase_and_line_are_named(engine, script, source, phase, line):
+def test_the_phase_and_line_are_named(engine, script, source, phase, line, file):
+    script("import ctypes\nctypes.string_at(0)", "site-packages/installed.py")
     script("import ctypes\nctypes.string_at(0)", "broken.py")
     script("def work():\n    import broken", "lazy.py")
     script("import ctypes\nctypes.CDLL(None).exit(127)", "exits.py")
     result = run(engine, script, source)
-    assert (result.phase, result.line) == (phase, line)
+    assert (result.phase, result.line, result.file.rpartition("/")[2]) == (phase, line, file)
 
 
 def test_a_parent_sees_only_its_childs_own_signal(engine, script):

@@ -9,6 +9,8 @@ from repro.evidence.progress import Progress
 from repro.model import Process
 
 LONGEST_INTERVAL = 5.0
+RANKS_INTERVAL = 0.5
+"""Another node may have a shorter limit."""
 SAMPLES_PER_LIMIT = 20
 # Sampling aims at this share of the time.
 DUTY = 0.05
@@ -29,7 +31,8 @@ class Stillness:
     def look(self, now: float, limit: float, *, force: bool) -> float:
         """Returns the seconds without progress. They can be relied on only with `force`, or at a notice."""
         force |= self._notice_is_due(now)
-        interval = max(min(limit / SAMPLES_PER_LIMIT, LONGEST_INTERVAL), min(self._cost / DUTY, limit / 5))
+        longest = RANKS_INTERVAL if self._tree.census.ranks else LONGEST_INTERVAL
+        interval = max(min(limit / SAMPLES_PER_LIMIT, longest), min(self._cost / DUTY, limit / 5))
         if force or now >= self._sampled + interval:
             self._sample(now)
         moved, stuck = self.nodes.exchange(now, self.progress.last, force=force)

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -16,11 +17,13 @@ from repro.engine.verdict.observation import Death
 from repro.evidence.holding import read_strangers
 from repro.evidence.libraries import mapped_libraries
 from repro.evidence.process import JobReader, Threads, with_native_frames
-from repro.evidence.ranks import srun_tasks
+from repro.evidence.ranks import is_srun, srun_tasks
 from repro.evidence.sampler import Sampler
 from repro.evidence.waits import read_waits
 from repro.machine import linux, procfs
 from repro.model import Library, Process, Thread
+
+CANCEL_SECONDS = 2.0
 
 
 class Tree(ABC):
@@ -43,6 +46,7 @@ class Tree(ABC):
         self.address_space: int | None = None
         self.census = census
         self.reports = reports
+        self._cancelling: dict[int, float] = {}
         self._launch = launch
         self._clock = clock
         self._reader = JobReader(self.root, Sampler(self.update, self._steady))
@@ -117,8 +121,12 @@ class Tree(ABC):
         self.killing = True
         for pid in pids:
             self.census.note_time(pid)
+            # Only srun can end its tasks, which are not its children and may be on other machines.
+            gently = is_srun(pid) and time.monotonic() < self._cancelling.setdefault(
+                pid, time.monotonic() + CANCEL_SECONDS
+            )
             with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, signal.SIGTERM if gently else signal.SIGKILL)
 
     def close(self) -> None:
         """Takes in what the processes said of themselves."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from repro.evidence.backtrace import FINALIZE
 from repro.evidence.frames import IMPORT_MACHINERY
 from repro.evidence.symbols import is_own
-from repro.model import Frame, Phase, Result, Script
+from repro.model import Frame, Phase, PytestTest, Result, Script
 from repro.model.notebook import split_cell
 
 _IMPORT = re.compile(r"\s*(import|from)\s")
@@ -19,7 +19,9 @@ def own_frame(frames: Iterable[Frame], script: str = "") -> Frame | None:
 def stand_at(result: Result, frame: Frame | None, script: str) -> None:
     result.line, result.line_text, result.file = None, "", ""
     if frame:
-        in_script = frame.file == script and result.spec and isinstance(result.spec.workload, Script)
+        in_script = (
+            frame.file == script and result.spec and isinstance(result.spec.workload, Script | PytestTest)
+        )
         result.line, result.line_text = frame.line, frame.text.strip()
         result.file = "" if in_script else frame.file
 

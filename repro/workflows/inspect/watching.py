@@ -16,6 +16,7 @@ from repro.evidence.holding import read_strangers
 from repro.evidence.libraries import mapped_libraries
 from repro.evidence.outsiders import outsider_can_wake
 from repro.evidence.process import JobReader, with_native_frames
+from repro.evidence.programs import kind_of
 from repro.evidence.progress import BUSY_SHARE, Progress
 from repro.evidence.ranks import srun_tasks
 from repro.evidence.sampler import Sampler, may_read
@@ -74,19 +75,15 @@ class _Job:
         self._reader = JobReader(self._roots[0], Sampler())
         self._warnings: list[str] = []
         self._find()
-        if not any(map(self._is_telling, self.pids)):
+        # A shell that we may read says nothing of a job below it that we may not.
+        if self.closed and not any("python" in procfs.read(pid, "maps") for pid in self.pids):
             raise ReproError(f"may not read pid {self.closed[0]}: {how_to_read(self.closed[0], asked)}")
-
-    def _is_telling(self, pid: int) -> bool:
-        """A shell that we may read says nothing of a job below it that we may not."""
-        return not self.closed or "python" in procfs.read(pid, "maps")
 
     def _find(self) -> None:
         family = procfs.family(self._roots)
         family |= srun_tasks(family)
-        self.pids = set(filter(may_read, family)) or family
-        self.closed = sorted(pid for pid in family if not may_read(pid))
-        self.pids -= set(self.closed) if self.pids != set(self.closed) else set()
+        self.pids = set(filter(may_read, family))
+        self.closed = sorted(family - self.pids)
 
     def cpu_seconds(self) -> float:
         return sum(procfs.cpu_seconds(tid) for pid in self.pids for tid in procfs.numbers(pid, "task"))
@@ -103,7 +100,7 @@ class _Job:
             {p: python[p] for p in python.keys() - launchers}, read_strangers
         )
         for pid in sorted(python.keys() - launchers):
-            if python[pid] and not any(
+            if kind_of(pid) == "python" and not any(
                 frame.kind == "native" for each in threads[pid] for frame in each.frames
             ):
                 self._warnings.append(f"no native frames for pid {pid}: {why_not_held(pid, self._asked)}")
