@@ -77,14 +77,14 @@ def unwinds_whole(pid: int, tid: int) -> bool:
 
 
 def read_arguments(pid: int, file_ending: str) -> dict[str, str]:
-    """Those of the Python calls in one file, by "function.name", as text."""
+    """The whole numbers among those of the Python calls in one file, by "function.name", as text."""
     frames = (frame for thread in _read(pid, native=False, variables=True) for frame in thread.frames)
     return {
         f"{frame.code.scope}.{name}": value
         for frame in frames
         if frame.code.filename.endswith(file_ending)
         for name, value in frame.arguments.items()
-        if len(value) < 20
+        if value.isdecimal()
     }
 
 

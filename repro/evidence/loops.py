@@ -163,4 +163,7 @@ _parsed = lru_cache(maxsize=64)(_Source)
 @lru_cache(maxsize=1024)
 def loop_at(text: str, folder: str, line: int) -> Loop:
     """The outermost one in its function. `folder` holds the file."""
-    return _parsed(text, folder).loop_at(line)
+    try:
+        return _parsed(text, folder).loop_at(line)
+    except RecursionError:
+        return Loop(effect=Effect.WAKES)

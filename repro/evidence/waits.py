@@ -47,7 +47,6 @@ _FUTEX_WAITS = {0, 6, 9, 11, 13}
 _FUTEX_PRIVATE, _FUTEX_REALTIME = 128, 256
 _TAKES_ALL = 0x100
 SPIN_SAMPLE_SECONDS = 0.1
-STOPPED = "stopped by a signal"
 
 
 class Wait(NamedTuple):
@@ -76,7 +75,7 @@ def wait_of(pid: int, tid: int) -> Wait:
     if state == "D":
         return Wait("other", "blocked in the kernel, where no signal reaches it")
     if state != "S":
-        return Wait("other", STOPPED)
+        return Wait("stopped", "stopped by a signal")
     number, *words = procfs.read(pid, f"task/{tid}/syscall").split() or ["running"]
     if len(words) < 6:
         return Wait("other", "blocked")

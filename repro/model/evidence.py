@@ -7,7 +7,17 @@ from msgspec import Struct
 from repro.model.ranks import Collective, Rank
 
 WaitKind = Literal[
-    "running", "spinning", "sleep", "lock", "gil", "child", "descriptor", "file_lock", "signal", "other"
+    "running",
+    "spinning",
+    "sleep",
+    "lock",
+    "gil",
+    "child",
+    "descriptor",
+    "file_lock",
+    "signal",
+    "stopped",
+    "other",
 ]
 NO_CODE = "(an address that holds no code)"
 """In place of a function, for the target of a wild pointer."""

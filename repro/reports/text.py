@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from repro.engine.verdict.locating import is_worth_locating
-from repro.engine.verdict.ranks import MOST_GROUPS, named, recorded_words, sentence, state_of
+from repro.engine.verdict.rank_words import MOST_GROUPS, named, recorded_words, sentence
+from repro.engine.verdict.ranks import state_of
 from repro.engine.verdict.reason import line_in_words
 from repro.engine.verdict.signature import telling_frames
-from repro.evidence.symbols import is_gpu_driver, is_system, library_name, short_name
-from repro.model import Frame, KnownIssue, Outcome, Process, Result, Thread, is_check
+from repro.evidence.symbols import is_gpu_driver
+from repro.model import KnownIssue, Outcome, Process, Result, is_check
+from repro.reports.backtraces import BRIEF_PROCESSES, frame_lines, processes_lines
 from repro.workflows.shell import harness_command
 
-BRIEF_FRAMES, BRIEF_THREADS, BRIEF_PROCESSES = 12, 4, 4
-_INSTALL_FOLDER = re.compile(r".*(-packages|/lib/python[\d.]+)/")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -63,26 +63,7 @@ def _ranks(result: Result, full: bool) -> Iterator[str]:
 
 
 def describe_processes(processes: Sequence[Process]) -> str:
-    return printable("\n".join(_processes(processes, None)).lstrip("\n"))
-
-
-def _processes(processes: Sequence[Process], most: int | None) -> Iterator[str]:
-    """Those that have the same backtraces are shown once."""
-    alike, full = dict[object, list[Process]](), most is None
-    for process in processes:
-        threads = process.threads if full or not process.rank else process.threads[:1]
-        backtraces = frozenset((tuple(thread.frames), thread.waits_on) for thread in threads)
-        known = any(frames for frames, _ in backtraces)
-        alike.setdefault((process.signal, backtraces if known else (process.label, backtraces)), []).append(
-            process
-        )
-    groups = list(alike.values())
-    for group in groups[:most]:
-        yield ""
-        yield from _process_lines(group, full)
-    if not full and (hidden := sum(map(len, groups[most:]))):
-        yield ""
-        yield f"and {hidden} more process{'es' * (hidden > 1)}"
+    return printable("\n".join(processes_lines(processes, None)).lstrip("\n"))
 
 
 def _result_lines(result: Result, full: bool) -> Iterator[str]:
@@ -110,11 +91,11 @@ def _result_lines(result: Result, full: bool) -> Iterator[str]:
         yield f"    {issue.link}"
     # A job's launchers and idle workers add nothing to its groups of ranks.
     most = min(sum(len(group.pids) for group in result.ranks) or BRIEF_PROCESSES, BRIEF_PROCESSES)
-    yield from _processes(evidence.processes, None if full else most)
+    yield from processes_lines(evidence.processes, None if full else most)
     if evidence.raised and evidence.raised.frames and (full or not evidence.processes):
         yield ""
         yield f"{evidence.raised.type} was raised at (innermost first):"
-        yield from _frame_lines(evidence.raised.frames, full)
+        yield from frame_lines(evidence.raised.frames, full)
         if "\n" in evidence.raised.message.strip():
             yield from _section("Its message", evidence.raised.message.splitlines()[: None if full else 12])
     if result.outcome is not Outcome.ERROR or not evidence.raised or evidence.raised.type == "SystemExit":
@@ -185,62 +166,3 @@ def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
         yield ""
         yield f"{title}:"
         yield from (f"  {line}".rstrip() for line in lines)
-
-
-def _process_lines(alike: Sequence[Process], full: bool) -> Iterator[str]:
-    process, *others = alike
-    address = "" if process.fault_address is None else f" at address {process.fault_address:#x}"
-    ranks = sorted(each.rank.number for each in others if each.rank)
-    same = named(ranks) if len(ranks) == len(others) > 0 else f"{len(others)} more"
-    heading = f"{process.label} (pid {process.pid}{process.host and f' on {process.host}'})"
-    yield heading + f", and {same} alike" * bool(others) + (process.signal and f": {process.signal}{address}")
-    shown = process.threads if full else process.threads[:BRIEF_THREADS]
-    for thread in shown:
-        heading = f"  {_thread_name(thread, process)}"
-        telling = thread.waits_on and not thread.heartbeat and any(f.kind == "python" for f in thread.frames)
-        if full or thread is shown[0] or telling:
-            yield heading + (", innermost frame first:" if thread.frames else "")
-            yield from _frame_lines(thread.frames, full)
-        else:
-            outermost = [frame for frame in thread.frames if frame.kind == "python"][:1]
-            outermost = outermost or [f for f in thread.frames if not is_system(f)][-1:] or thread.frames[-1:]
-            yield heading + "".join(f": {_frame(frame, False)}" for frame in outermost)
-    if hidden := sum(1 + thread.alike for thread in process.threads[len(shown) :]):
-        yield f"  and {hidden} more threads"
-
-
-def _thread_name(thread: Thread, process: Process) -> str:
-    name = "main thread" if thread.tid == process.pid else f"thread {thread.tid or ''} {thread.name}".strip()
-    parts = [name + (f" and {thread.alike} alike" if thread.alike else ""), thread.waits_on]
-    return ", ".join(
-        filter(None, [*parts, "a heartbeat" * thread.heartbeat, "ended the process" * thread.faulted])
-    )
-
-
-def _frame_lines(frames: Sequence[Frame], full: bool) -> Iterator[str]:
-    """A brief backtrace keeps its top, and the Python frames at both ends of the rest."""
-    python = [index for index, frame in enumerate(frames) if frame.kind != "native" and index >= BRIEF_FRAMES]
-    skipped = 0
-    for index, frame in enumerate(frames):
-        if not full and index >= BRIEF_FRAMES and index not in python[:3] + python[-3:]:
-            skipped += 1
-            continue
-        if skipped:
-            yield f"    ... {skipped} more"
-            skipped = 0
-        yield f"    {_frame(frame, full)}"
-        if frame.kind == "python" and frame.text:
-            yield f"      {frame.text.strip()}"
-    if skipped:
-        yield f"    ... {skipped} more"
-
-
-def _frame(frame: Frame, full: bool) -> str:
-    if frame.kind == "fold":
-        return f"... {frame.function}"
-    if frame.kind == "python":
-        file = frame.file if full else _INSTALL_FOLDER.sub("", frame.file)
-        return f"{file}:{frame.line} in {frame.function}"
-    function = frame.function if full else short_name(frame.function)
-    library = frame.file.rpartition("/")[2] if full else library_name(frame.file)
-    return f"{function or '(no symbol)'} [{library or 'generated code'}]"

@@ -7,7 +7,8 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from repro.engine.verdict.line import own_frame, stand_at
-from repro.engine.verdict.ranks import GONE, merged, named, signature_of
+from repro.engine.verdict.rank_words import named
+from repro.engine.verdict.ranks import merged, signature_of
 from repro.engine.verdict.result import add_ranks, add_reason
 from repro.errors import ReproError
 from repro.model import JobPart, Outcome, RankGroup, Result
@@ -85,7 +86,7 @@ def _whole(parts: list[tuple[JobPart, Result, Run]]) -> Result:
     for each, result, run in parts:
         host = run.info.identity.machine
         groups += [replace(group, host=host) for group in result.ranks]
-        groups += [RankGroup(ranks=list(each.ranks), state=GONE)] * (not result.ranks)
+        groups += [RankGroup(ranks=list(each.ranks), kind="gone")] * (not result.ranks)
         processes += [replace(process, host=host) for process in result.evidence.processes]
         warnings += result.warnings
         if result.outcome is not lead.outcome:

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from rank_programs import SKIPS
 
-from repro.engine.verdict.ranks import merged, named, odd_ranks, sentence, signature_of
+from repro.engine.verdict.rank_words import named, sentence
+from repro.engine.verdict.ranks import merged, odd_ranks, signature_of
 from repro.evidence.ranks import ranks_in
 from repro.model import RankGroup
 
@@ -130,9 +131,12 @@ def test_the_answer_does_not_depend_on_which_ranks_or_nodes_have_the_fault(seed)
     rng = random.Random(seed)
     size = rng.randint(3, 300)
     odd = sorted(rng.sample(range(size), rng.randint(1, (size - 1) // 2)))
-    place = rng.choice([{"collective": "barrier"}, {"state": "sleeping", "signature": " at `save()`"}])
+    place = rng.choice(
+        [{"kind": "collective", "collective": "barrier"}, {"state": "sleeping", "signature": " at `save()`"}]
+    )
     singles = [
-        RankGroup(ranks=[r], **(place if r in odd else {"collective": "all_reduce"})) for r in range(size)
+        RankGroup(ranks=[r], **(place if r in odd else {"kind": "collective", "collective": "all_reduce"}))
+        for r in range(size)
     ]
     rng.shuffle(singles)
     cut = rng.randrange(size)

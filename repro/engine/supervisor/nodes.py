@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro.digest import digest
-from repro.evidence.ranks import SPAWNED, works_with_others
+from repro.evidence.ranks import works_with_others
 from repro.machine.files import read
 from repro.model import Process
 
@@ -32,9 +32,7 @@ class Nodes:
 
     def meet(self, processes: Sequence[Process]) -> None:
         """If these are some of a job's ranks, and not all."""
-        ranks = [
-            process for process in processes if process.rank and not process.rank.job.startswith(SPAWNED)
-        ]
+        ranks = [process for process in processes if process.rank and process.rank.launcher != "spawn"]
         rank = ranks[0].rank if ranks and self._results else None
         if rank is None or len(ranks) >= rank.of:
             return

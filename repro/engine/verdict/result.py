@@ -1,6 +1,5 @@
 """Turns an observation and its verdict into a result: whom to blame, where and when."""
 
-from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,14 +10,13 @@ from repro.engine.verdict.last_words import last_traceback, lines_of
 from repro.engine.verdict.line import own_frame, phase_of, stand_at
 from repro.engine.verdict.observation import Death, Observation
 from repro.engine.verdict.order import in_order
-from repro.engine.verdict.ranks import groups_of, odd_ranks, sentence
-from repro.engine.verdict.reason import misuse_in_words, reason
+from repro.engine.verdict.rank_words import sentence
+from repro.engine.verdict.ranks import groups_of, odd_ranks
+from repro.engine.verdict.reason import reason
 from repro.engine.verdict.signature import signature
 from repro.engine.verdict.symptoms import symptoms
-from repro.evidence.libraries import clashes
-from repro.evidence.programs import is_job
+from repro.engine.verdict.warnings import warnings_of
 from repro.model import (
-    CRASH_BY_SIGNAL,
     Case,
     Cause,
     Description,
@@ -31,10 +29,6 @@ from repro.model import (
 )
 
 LAST_LINES = 12
-NO_PTRACE = (
-    "ptrace was not available, so there are no native frames; to get them, set kernel.yama.ptrace_scope "
-    "to 0 or 1, add SYS_PTRACE to the container, and run outside any debugger"
-)
 
 
 def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict[str, str]) -> Result:
@@ -48,7 +42,7 @@ def build_result(case: Case, seen: Observation, verdict: Verdict, versions: dict
         seconds=round(seen.seconds, 3),
         mode="fork" if seen.forked else "fresh",
         proven=outcome is Outcome.HANG and seen.stop == "deadlock",
-        warnings=_warnings(seen, verdict),
+        warnings=warnings_of(seen, verdict),
         **_devices(case.description if outcome is not Outcome.SKIP else Description(), seen.gpus),
         unkillable=seen.unkillable,
         versions=versions,
@@ -166,49 +160,3 @@ def _raisers(seen: Observation, culprit: Death | None) -> list[Death]:
     if raised and raised.type == "ChildFailedError":
         return [death for death in seen.child_deaths if death.status and death.label.startswith("rank")][:1]
     return [culprit] if culprit and culprit.kind == "python" and not raised else []
-
-
-def _warnings(seen: Observation, verdict: Verdict) -> list[str]:
-    warnings = [*seen.warnings, *dict.fromkeys(line for group in seen.libraries for line in clashes(group))]
-    if verdict.outcome is not Outcome.GPU_FAULT and seen.gpu_error:
-        warnings.append(f"its work made the GPU fault: {seen.gpu_error}")
-    elif verdict.outcome is not Outcome.GPU_FAULT and (
-        seen.kernel_log.gpu_reset or seen.kernel_log.gpu_wedged
-    ):
-        warnings.append("the kernel logged a GPU fault or reset while it ran")
-    if seen.damaged_padding:
-        warnings.append(
-            f"something {misuse_in_words(seen.damaged_padding)}; no guard can name a write so near its block"
-        )
-    if seen.bypassed:
-        warnings.append("a Python ran without the guards of --locate, since LD_PRELOAD was changed")
-    if seen.unguarded:
-        warnings.append(f"there were too few guards for all the blocks, first at {seen.unguarded}")
-    fatal = {*CRASH_BY_SIGNAL, *["SIGKILL"] * (seen.out_of_memory or seen.kind == "command")}
-    crashes = [d for d in seen.child_deaths if d.signal in fatal and d is not verdict.culprit]
-    warnings += [f"{death.label} (pid {death.pid}) died of {death.signal}" for death in crashes[:3]]
-    if verdict.outcome is Outcome.PASS:
-        jobs = (
-            d
-            for d in seen.child_deaths
-            if d.kind == "python" and d.status and not d.dismissed and is_job(d.words)
-        )
-        started = (d for d in jobs if d.lineage and all(each.kind != "python" for each in d.lineage))
-        warnings += [f"{d.label} (pid {d.pid}) exited with status {d.status}" for d in islice(started, 3)]
-    if verdict.outcome is Outcome.PASS and seen.kind == "command" and not seen.traced:
-        warnings.append(
-            "ptrace was not available, so behind a pipe only a Python's crash or exception would be seen"
-        )
-    if seen.told_to_end and seen.traced and verdict.outcome is not Outcome.INCOMPLETE:
-        warnings.append("something outside the case told it to end")
-    if seen.leftovers:
-        warnings.append(
-            f"it left {seen.leftovers} process{'es' * (seen.leftovers > 1)} running, which we killed"
-        )
-    if seen.unkillable:
-        warnings.append(
-            f"SIGKILL did not end pid {', '.join(map(str, seen.unkillable))}; a driver may be stuck"
-        )
-    if not seen.traced and verdict.outcome.failed and verdict.outcome is not Outcome.ERROR:
-        warnings.append(NO_PTRACE)
-    return warnings

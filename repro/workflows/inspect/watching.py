@@ -21,7 +21,7 @@ from repro.evidence.progress import BUSY_SHARE, Progress
 from repro.evidence.ranks import srun_tasks
 from repro.evidence.sampler import Sampler, may_read
 from repro.evidence.symbols import is_system
-from repro.evidence.waits import STOPPED, read_waits, wait_of
+from repro.evidence.waits import read_waits, wait_of
 from repro.machine import procfs
 from repro.model import Cause, Outcome, Process, Thread
 from repro.secrets import values_in
@@ -123,7 +123,7 @@ class _Job:
 
 
 def _is_suspended(processes: Sequence[Process]) -> bool:
-    return all(main_thread(process).waits_on == STOPPED for process in processes)
+    return all(main_thread(process).wait == "stopped" for process in processes)
 
 
 def _is_idle_worker(process: Process) -> bool:
@@ -153,7 +153,7 @@ def _could_move(processes: Sequence[Process]) -> bool:
         if _matters(thread, process)
     }
     uncertain = any(
-        wait.kind in ("running", "other", "signal", "gil") or wait.seconds < PATIENCE
+        wait.kind in ("running", "stopped", "other", "signal", "gil") or wait.seconds < PATIENCE
         for wait in waits.values()
     )
     return uncertain or not waits or outsider_can_wake(waits, [process.pid for process in processes])
