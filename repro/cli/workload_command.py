@@ -24,7 +24,7 @@ class WorkloadCommand(click.Command):
         try:
             return super().parse_args(ctx, join_specs(args[:split]))
         except click.UsageError as error:
-            from repro.workflows.file_kinds import as_command, is_program
+            from repro.workflows.mistakes import as_command, is_program
 
             if args and is_program(args[0]):
                 raise click.UsageError(f"to run a program, {as_command(args)}", ctx) from None

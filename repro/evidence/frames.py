@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from repro.errors import ReproError
 from repro.model import Frame, Thread
-from repro.model.notebook import read_code, split_cell
+from repro.model.notebook import as_typed, read_code, split_cell
 
 MOST_FRAMES = 120
 LONGEST_CYCLE = 48
@@ -42,9 +42,8 @@ def tidy(frames: list[Frame], pid: int = 0) -> list[Frame]:
 
 
 def _with_text(frame: Frame, pid: int) -> Frame:
-    return replace(
-        frame, text="".join(source_lines(frame.file, pid)[frame.line - 1 : frame.line]).rstrip()[:300]
-    )
+    text = "".join(source_lines(frame.file, pid)[frame.line - 1 : frame.line]).rstrip()[:300]
+    return replace(frame, text=as_typed(text) if split_cell(frame.file)[1] else text)
 
 
 def source_lines(file: str, pid: int = 0) -> list[str]:

@@ -15,7 +15,7 @@ _BOILERPLATE = re.compile(
     r"(std|(__)?(gnu_cxx|cxxabiv1|rustc)|core::panicking)::|c10::(detail::torch\w+Fail|Error|Warning)|__clang_call_term"
     r"|dnnl::impl::(for_nd|parallel)"
 )
-_INSTALLED = re.compile(r"-packages/|/torchinductor_|/\.cache/(huggingface|torch)/")
+_INSTALLED = re.compile(r"(site|dist)-packages/|/torchinductor_|/\.cache/(huggingface|torch)/")
 _GPU_DRIVER = re.compile(r"lib(cuda\.|ze_|igdrcl|OpenCL|pocl|nvidia-opencl|amdocl|intelocl)")
 _ALLOCATOR = re.compile(
     r"_int_\w+|malloc\w*|unlink_chunk|c?free|calloc|realloc|\w*memalign|tcache_\w+|sysmalloc"

@@ -13,7 +13,7 @@ from repro.errors import ReproError
 from repro.model.header import statements
 from repro.model.notebook import read_code
 from repro.model.packages import WELL_KNOWN_IMPORTS
-from repro.model.workload import Script, Workload
+from repro.model.workload import PytestTest, Script, Workload
 
 MOST_FILES = 2000
 _CATCHES_IMPORT = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
@@ -48,6 +48,8 @@ def find_imports(workload: Workload) -> Imports:
         source = read_code(file)
         for name, top, guarded in _imports(source):
             certain = top and file == script and "sys.path" not in source
+            # pytest's settings may add to the path.
+            certain &= not isinstance(workload, PytestTest)
             note(name, found.guarded if guarded else found.certain if certain else found.possible)
     found.possible -= found.certain
     found.guarded -= found.certain | found.possible

@@ -1,12 +1,14 @@
 """A Jupyter notebook's code, cell by cell."""
 
 import re
+import warnings
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from repro.disk import decode, read_limited
+from repro.disk import decode, read_limited, reading
 from repro.errors import ReproError
 from repro.model.header import read_source, statements
 
@@ -16,14 +18,15 @@ _CELL_FILE = re.compile(r"(.*\.ipynb)#(\d+)", re.DOTALL)
 # These change only what Jupyter shows or reloads.
 _INERT = re.compile(
     r"(?m)^([ \t]*)(?:%(?:(?:re)?load_ext +(?:autoreload|watermark|tensorboard)|autoreload|aimport|matplotlib"
-    r"|config)\b.*|%%time *|%%capture *)$"
+    r"|config|tensorboard)\b.*|%%(?:time|capture) *(?!\n+%%))$"
 )
 _INSTALLS = re.compile(
     r"(?m)^([ \t]*)[%!] *(?:\S+ -m |uv )?(?:pip3?|conda|mamba|micromamba) (?:.* )?(?:un)?install\b"
     r"(?:.*\\\n)*.*"
 )
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:[\w, ]+= *)?[%!?].*|^[\w.]+\?\??$")
-_OF_IPYTHON = re.compile(r"(?m)\bget_ipython\(|^(?:[^\s#].*)?\bawait |^async (?:for|with) ")
+_OF_IPYTHON = re.compile(r"\bget_ipython\(|\b(?:In|Out)\[")
+_NO_OP = re.compile(r"^(\s*)pass  # (?=.*[%!?])")
 
 
 class _Tags(Struct):
@@ -37,11 +40,16 @@ class _Cell(Struct):
 
 
 class _Kernel(Struct):
-    language: str = "python"
+    language: str = ""
+
+
+class _Language(Struct):
+    name: str = "python"
 
 
 class _About(Struct):
     kernelspec: _Kernel = msgspec.field(default_factory=_Kernel)
+    language_info: _Language = msgspec.field(default_factory=_Language)
 
 
 class _Notebook(Struct):
@@ -57,19 +65,31 @@ class CodeCell(Struct):
 
     @property
     def installs(self) -> bool:
-        return bool(_INSTALLS.search(self.source))
+        return self._has_magics and bool(_INSTALLS.search(self.source))
+
+    @property
+    def _has_magics(self) -> bool:
+        """In Python code. Under a magic such as %%writefile, the cell is that magic's data."""
+        return not (statements(self.source) or _INERT.sub(_no_op, self.source).lstrip().startswith("%%"))
 
     @property
     def code(self) -> str:
         """What is run, line for line. Installing a package would change the environment under test."""
-        code = _INSTALLS.sub(_no_op, _INERT.sub(_no_op, self.source))
+        code = _INSTALLS.sub(_no_op, _INERT.sub(_no_op, self.source)) if self._has_magics else self.source
         # IPython drops blank lines from the top, and would count the rest from there.
         blank = len(code) - len(code.lstrip("\n"))
         return code if code.lstrip().startswith("%%") else "#\n" * blank + code[blank:]
 
     @property
     def needs_ipython(self) -> bool:
-        return bool(_OF_IPYTHON.search(self.code) or (_MAGIC.search(self.code) and not statements(self.code)))
+        code = self.code
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                compile(code, "", "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError):
+            return bool(_MAGIC.search(code) or re.search(r"\b(await|async)\b|\A(#\n)*[ \t]", code))
+        return bool(_OF_IPYTHON.search(code))
 
     @property
     def python(self) -> str:
@@ -84,8 +104,19 @@ def _no_op(magic: re.Match[str]) -> str:
     return f"{magic[1] or ''}pass  # " + magic[0].lstrip().replace("\n", "\n# ")
 
 
+def as_typed(line: str) -> str:
+    """A line of a cell's `python`."""
+    return _NO_OP.sub(r"\1", line)
+
+
 def read_cells(path: Path) -> list[CodeCell]:
     """Those that `jupyter execute` would run."""
+    with reading(path):
+        return _cells(path, path.stat().st_ino, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _cells(path: Path, *version: int) -> list[CodeCell]:
     try:
         text = decode(read_limited(path, LARGEST_NOTEBOOK, "a notebook"))
         notebook = msgspec.json.decode(text, type=_Notebook)
@@ -93,7 +124,8 @@ def read_cells(path: Path) -> list[CodeCell]:
         raise ReproError(
             f"{path} is not a notebook in format 4: {error}; open and save it in Jupyter"
         ) from None
-    if not (language := notebook.metadata.kernelspec.language).lower().startswith("python"):
+    language = notebook.metadata.kernelspec.language or notebook.metadata.language_info.name
+    if not language.lower().startswith("python"):
         raise ReproError(f"{path} is in {language}; run it with --command 'jupyter execute NOTEBOOK'")
     cells = [
         CodeCell(

@@ -190,7 +190,8 @@ class PytestTest(Workload, frozen=True, tag="test"):
     def import_folders(self) -> list[Path]:
         """pytest adds the first folder above a test that is no package."""
         above = (folder for folder in self.script.resolve().parents if not (folder / "__init__.py").exists())
-        return [next(above), Path(self.cwd or ".").resolve(), *self._python_path()]
+        project = Path(self.cwd or ".").resolve()
+        return [next(above), project, project / "src", *self._python_path()]
 
     def tools(self) -> tuple[str, ...]:
         return ("pytest",)

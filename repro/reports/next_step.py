@@ -41,7 +41,7 @@ def _commands(case: Case, result: Result, changed: Versions) -> Iterator[str]:
 
     start += ["--locate"] * result.located
     for name in case.description.given_env:
-        start += ["--env", f"{name}={case.workload.env.get(name) or ''}"]
+        start += [] if (value := case.workload.env.get(name)) is None else ["--env", f"{name}={value}"]
 
     def command(names: list[str], *options: str) -> str:
         ends = [

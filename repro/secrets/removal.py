@@ -67,6 +67,18 @@ def _known_spans(text: str) -> Iterator[Span]:
         word = re.escape(value)
         pattern = word if len(value) >= UNMISTAKABLE else rf"(?:(?<![^\W_])|(?<=\\[nt])){word}(?![^\W_])"
         yield from (found.span() for found in re.finditer(pattern, text))
+    # pytest leaves out the middle of a long value.
+    for dots in re.finditer(r"\.\.\.", text) if _known else ():
+        before, after = dots.span()
+        for value in (value for value in tuple(_known) if len(value) >= UNMISTAKABLE):
+            if (
+                start := text.rfind(value[:SHORTEST], max(before - len(value), 0), before)
+            ) >= 0 and value.startswith(text[start:before]):
+                yield start, before
+            if (end := text.find(value[-SHORTEST:], after, after + len(value))) >= 0 and value.endswith(
+                text[after : end + SHORTEST]
+            ):
+                yield after, end + SHORTEST
 
 
 def _in_prose(source: str, found: list[Span]) -> list[Span]:

@@ -27,7 +27,8 @@ from repro.model.header import FullSize, Header, ReproTable, Variant, read_heade
 from repro.model.notebook import SUFFIX, read_cells
 from repro.model.workload import AnyWorkload
 from repro.secrets import learn, scrubbed
-from repro.workflows.file_kinds import as_command, holds_tests, module_name, require_script
+from repro.workflows.mistakes import as_command, module_name, require_script
+from repro.workflows.test_files import TEST_FILE, holds_tests
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -64,9 +65,15 @@ def _suffix(args: Sequence[str]) -> str:
 
 def find_cases(paths: Sequence[str], args: Sequence[str] = (), *, full_size: bool = False) -> list[Case]:
     """The cases of files, variants (`script.py[name]`), tests and folders; by default the bundled ones."""
-    if args and not paths and not args[0].startswith("-"):
-        advice = "name it before --" if args[0].endswith((".py", SUFFIX)) else as_command(args)
-        raise ReproError(f"what follows -- are the arguments of a script; to run {args[0]}, {advice}")
+    if args and not paths:
+        advice = (
+            "name it before --"
+            if args[0].endswith((".py", SUFFIX)) or args[0][:1] == "-"
+            else as_command(args)
+        )
+        raise ReproError(
+            f"what follows -- are the arguments of a script; to run {shlex.join(args)}, {advice}"
+        )
     cases: dict[str, Case] = {}
     for path in paths or [str(bundled_cases())]:
         for case in _cases_at(path, args, full_size, [*paths, *args]):
@@ -101,7 +108,7 @@ def _cases_at(path: str, args: Sequence[str], full_size: bool, typed: Sequence[s
     if os.path.isdir(path):
         if os.path.isfile(main := os.path.join(path, "__main__.py")):
             raise ReproError(f"{path} is a package; from the folder above it, give -m {module_name(main)}")
-        scripts = sorted(file for file in Path(path).glob("*.py") if _is_script(file))
+        scripts = _scripts_in(Path(path))
         if not scripts:
             raise ReproError(f"{path} holds no Python scripts; name its notebooks or subfolders one by one")
         return [case for script in scripts for case in _cases_of_file(str(script), args, full_size, typed)]
@@ -121,6 +128,21 @@ def _cases_at(path: str, args: Sequence[str], full_size: bool, typed: Sequence[s
         names = ", ".join(case.description.variant for case in cases if case.description.variant) or "none"
         raise ReproError(f"{script} has no variant {variant!r}; it has {names}")
     return chosen
+
+
+def _scripts_in(folder: Path) -> list[Path]:
+    """A folder of tests stands for its test files at any depth too."""
+    scripts = sorted(file for file in folder.glob("*.py") if _is_script(file))
+    if folder.resolve().name not in ("test", "tests") and not any(
+        TEST_FILE.fullmatch(each.name) for each in scripts
+    ):
+        return scripts
+    tests, skipped = [], re.compile(r"[._].*|build|dist|node_modules|results|.*-packages")
+    for place, folders, names in os.walk(folder):
+        folders[:] = sorted(each for each in folders if not skipped.fullmatch(each))
+        files = (Path(place, name) for name in sorted(names) if TEST_FILE.fullmatch(name))
+        tests += [file for file in files if Path(place) != folder and holds_tests(file)]
+    return scripts + tests
 
 
 def _is_script(file: Path) -> bool:

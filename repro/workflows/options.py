@@ -65,7 +65,8 @@ def start(
     rest.pop("locate", None)
     paths = [f"{path}[{variant}]" if variant else path for path in listed(workloads)]
     if module is not None and (paths or variant or command is not None):
-        raise ReproError("-m takes the place of a script or a --command; the module's arguments go after --")
+        advice = "a module has no variants" if variant else "the module's arguments go after --"
+        raise ReproError(f"-m takes the place of a script or a --command; {advice}")
     if module is not None:
         cases = [module_case(module, args)]
     elif command is None:

@@ -77,6 +77,8 @@ TESTS = CRASH + (
         (["test_x.py", "--", "-n", "1", "-k", "crash"], "segfault", None, "test_x.py::test_crash[r]"),
         (["test_x.py::test_crash[w]"], "pass", None, ""),
         (["test_x.py::test_wrong"], "error", 7, "test_x.py::test_wrong"),
+        (["test_x.py::test_wrong", "--", "-n", "1"], "error", 7, "test_x.py::test_wrong"),
+        (["--command", f"{sys.executable} -m pytest test_x.py::test_wrong"], "error", 7, ""),
         (["test_x.py::test_skipped"], "skip", None, ""),
         (["test_x.py", "--", "-k", "nothing"], "skip", None, ""),
         (["test_x.py::test_absent"], "error", None, ""),
@@ -108,6 +110,22 @@ def test_tests_are_run(result_of, script, words, outcome, line, test):
             "test",
         ),
         ("checks.py", "def test_a(): pass", "test"),
+        ("test_a.py", "def test_data(): pass\ndef test_a(): test_data(), '__main__'", "test"),
+        ("test_a.py", "class Base:\n  def test_a(s): pass\nclass TestB(Base): pass", "test"),
+        ("test_a.py", "def test_a(): pass\nif __name__ == '__main__': print('a demo')", "test"),
+        (
+            "test_a.py",
+            "import unittest\ndef test_a(): pass\nif __name__ == '__main__': unittest.main()",
+            "test",
+        ),
+        (
+            "tests.py",
+            "from unittest import TestCase\nprint()\nclass A(TestCase):\n  def test_a(s): pass",
+            "test",
+        ),
+        ("test_a.py", "class Net:\n  def test_step(s): pass\nNet()", "script"),
+        ("test_a.py", "def test_a(): pass\nglobals()['test_' + 'a']()", "script"),
+        ("test_a.py", "def test_a(): pass\ndef main(): test_a()\nmain()", "script"),
     ],
 )
 def test_a_file_is_tests_only_if_python_would_not_run_them(result_of, script, name, source, kind):
@@ -122,7 +140,7 @@ def test_a_notebook_gets_its_cell(result_of, notebook, magic):
     assert (result["file"].endswith("book.ipynb#3"), result["line_text"]) == (True, "ctypes.string_at(0)")
 
 
-@pytest.mark.parametrize("magic", ["", "!true"])
+@pytest.mark.parametrize("with_ipython", [False, True])
 @pytest.mark.parametrize(
     ("source", "outcome"),
     [
@@ -131,14 +149,23 @@ def test_a_notebook_gets_its_cell(result_of, notebook, magic):
         ("def (", "error"),
         ("class A:\n    def __repr__(self): __import__('os').abort()\nA()", "abort"),
         ("%pip install --no-such-option\n!pip install \\\n  --neither", "pass"),
-        ("import asyncio\nawait asyncio.sleep(0)", "pass"),
+        ("def f(x: Later): pass\ntext = '''\n!pip install x'''\nassert '#' not in text", "pass"),
         ("import threading\nthreading.Event().wait()", "hang"),
     ],
 )
-def test_a_notebook_runs_as_in_jupyter(result_of, notebook, script, magic, source, outcome):
+def test_a_notebook_runs_as_in_jupyter(result_of, notebook, script, with_ipython, source, outcome):
+    python, magic = (
+        sys.executable if with_ipython else find_python("3.7"),
+        "from __future__ import annotations",
+    )
     script("", "sub/beside.py")
     result = result_of(
-        "run", "--timeout", 30, notebook(magic, source, name="sub/book.ipynb", encoding="utf-8-sig")
+        "run",
+        "--python",
+        python,
+        "--timeout",
+        30,
+        notebook(magic, source, name="sub/book.ipynb", encoding="utf-8-sig"),
     )
     assert (result["outcome"], result["cell"]) == (outcome, None if outcome == "pass" else 3)
 
@@ -242,3 +269,57 @@ def test_run_and_nightly_take_variables_and_write_junit(cli, script, tmp_path, c
         case.get("name"): [child.tag for child in case] for case in suite if "cases/" in case.get("name")
     }
     assert cases == {"cases/bad.py": ["failure"], "cases/fine.py": [], "cases/skips.py": ["skipped"]}
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome", "text"),
+    [
+        ("import asyncio\nfor _ in 'ab':\n    await asyncio.sleep(0)", "pass", ""),
+        ("%%capture out\nraise ValueError", "error", None),
+        ("%run bad.py", "error", "1 / 0"),
+        ("import sys\nsys.exit()", "error", "sys.exit()"),
+        ("import os\n%time os.abort()", "abort", "%time os.abort()"),
+    ],
+)
+def test_ipython_hides_no_failure(result_of, notebook, script, source, outcome, text):
+    script("1 / 0", "bad.py")
+    result = result_of("run", notebook(source, "pass"))
+    assert (result["outcome"], text in (None, result["line_text"])) == (outcome, True)
+
+
+def test_a_test_is_known_by_its_own_first_error(result_of, script):
+    source = "import pytest\n@pytest.fixture\ndef f():\n    yield\n    open('')\ndef test_a(f):\n    int('x')"
+    result = result_of("run", script(source, "test_a.py").name)
+    assert (result["signature"], result["line"]) == ("test_a.py::test_a failed: ValueError", 7)
+
+
+def test_a_module_of_tests_that_cannot_be_loaded(result_of, script):
+    script("import pytest\npytest.importorskip('absent')\ndef test_a(): pass", "test_a.py")
+    assert result_of("run", "test_a.py::test_a")["outcome"] == "skip"
+    script("\n1 / 0", "conftest.py")
+    result = result_of("run", "test_a.py")
+    assert (result["cause"]["exception"], result["line_text"]) == ("ZeroDivisionError", "1 / 0")
+
+
+def test_a_folder_of_tests_includes_those_below(cli, script):
+    script("def test_a(): assert False", "tests/unit/test_a.py")
+    assert "tests/unit/test_a.py: error" in cli("run", "tests").stdout
+
+
+def test_a_handled_exception_gives_a_command_no_line(result_of, script):
+    script("import sys, traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()\nsys.exit(2)")
+    assert result_of("run", "--command", f"{sys.executable} case.py")["line"] is None
+
+
+def test_a_secret_that_pytest_has_shortened_is_not_stored(cli, script, tmp_path):
+    script("import os\ndef test_a(): assert os.environ.get('MY_TOKEN') == 'x'", "test_a.py")
+    cli(
+        "run",
+        "test_a.py",
+        "--env",
+        "MY_TOKEN=zzsecretvalue" + "q" * 60 + "9876543210",
+        "--junitxml",
+        "results/j",
+    )
+    stored = "".join(file.read_text() for file in (tmp_path / "results").rglob("*") if file.is_file())
+    assert ("REMOVED..." in stored, "zzsecret" in stored, "9876543210" in stored) == (True, False, False)

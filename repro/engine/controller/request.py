@@ -91,7 +91,7 @@ def _start(workload: Workload) -> tuple[str, tuple[Any, ...]]:
         case Notebook():
             cells = read_cells(workload.script)
             code = [(cell.number, cell.code, cell.may_raise, cell.installs) for cell in cells]
-            return os.path.abspath(workload.script), ("notebook", code, bool(workload.tools()))
+            return os.path.abspath(workload.script), ("notebook", code)
         case Script(path):
             return path, ("script",)
     raise TypeError(workload)

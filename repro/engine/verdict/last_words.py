@@ -69,6 +69,18 @@ def last_traceback(text: str) -> list[Frame]:
     return [Frame("python", name, file, int(line), code) for file, line, name, code in reversed(frames)]
 
 
+def last_failed_test(text: str) -> list[Frame]:
+    """Its frames, as pytest or unittest has printed them."""
+    *_, report = re.split(r"(?m)^_{3,} .* _{3,}$", "\n".join(lines_of(text)))
+    frames, statement = list[Frame](), ""
+    for line in report.partition("\n---")[0].splitlines():
+        statement = line[1:].strip() if line.startswith("> ") else statement
+        if statement and (place := re.match(r"(\S+\.py):(\d+): ", line)):
+            frames.insert(0, Frame("python", "", place[1], int(place[2]), statement))
+            statement = ""
+    return frames or last_traceback(text)
+
+
 def failed_tests(text: str) -> str:
     """Those that pytest or unittest has summed up."""
     names = {

@@ -48,7 +48,7 @@ def _place(verb: str, site: str) -> str:
 
 def reason(cause: Cause) -> str:
     if cause.kind in ("skipped", "test_failed"):
-        return cause.message or "no reason given"
+        return (cause.message or "no reason given") + (cause.exception and f": {cause.exception}")
     if cause.kind == "signal" and cause.signal in CRASH_BY_SIGNAL:
         words = f"{cause.child} died {'first, ' * cause.first}of {cause.signal}".lstrip()
     else:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from repro.engine.verdict.endings import SHORTEST_HANG, Verdict
 from repro.engine.verdict.guilt import add_guilt
-from repro.engine.verdict.last_words import last_traceback, lines_of
+from repro.engine.verdict.last_words import last_failed_test, last_traceback, lines_of
 from repro.engine.verdict.line import own_frame, phase_of, stand_at
 from repro.engine.verdict.observation import Death, Observation
 from repro.engine.verdict.order import in_order
@@ -115,6 +115,8 @@ def _add_evidence(result: Result, seen: Observation, death: Death | None) -> Non
         ]
     )
     backtraces += [last_traceback(each.last_words) for each in _raisers(seen, death) if by_exception]
+    if result.cause and result.cause.kind == "test_failed" and not result.cause.exception:
+        backtraces += [last_failed_test(seen.output[-100_000:])]
     raised = evidence.raised.frames if evidence.raised else []
     frames = next((each for each in (*backtraces, raised) if own_frame(each, seen.script)), None)
     at_exit = (
@@ -159,4 +161,4 @@ def _raisers(seen: Observation, culprit: Death | None) -> list[Death]:
     raised = seen.ending and seen.ending.raised
     if raised and raised.type == "ChildFailedError":
         return [death for death in seen.child_deaths if death.status and death.label.startswith("rank")][:1]
-    return [culprit] if culprit and culprit.kind == "python" and not raised else []
+    return [culprit] if culprit and culprit.kind == "python" and culprit.status == 1 and not raised else []

@@ -88,7 +88,7 @@ def _of_guilty_code(result: Result, script: str) -> str:
 
 def _error(cause: Cause) -> str:
     if cause.kind == "test_failed":
-        return cause.message
+        return reason(cause)
     if cause.kind == "exit_status" and (cause.status or 0) >= 0:
         return f"exited with status {cause.status}" + steady(cause.message and f": {cause.message}")
     return steady(reason(replace(cause, after=None, child="")))

@@ -1,4 +1,4 @@
-"""What a path that the user has typed is: a script, tests, a notebook, or a mistake to explain."""
+"""Refuses a path that is no script, and says what to type instead."""
 
 import ast
 import os
@@ -11,35 +11,7 @@ from pathlib import Path
 from repro.errors import ReproError
 from repro.model.header import read_source, statements
 
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _PYTHON_SUFFIXES = (".py", ".pyw")
-_INERT = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-
-
-def holds_tests(path: Path) -> bool:
-    """Whether it defines tests that `python FILE` would not run, or whose failure that would hide."""
-    source = read_source(path)
-    if "test" not in source:
-        return False
-    tree = statements(source)
-    nodes = [node for statement in tree for node in ast.walk(statement)]
-    named = bool(_TEST_FILE.fullmatch(path.name))
-    # A test that a script calls is only a function of that name.
-    used = {node.id if isinstance(node, ast.Name) else getattr(node, "attr", "") for node in nodes}
-    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
-    tests = {name for name in defined if name.startswith("test")}
-    if not tree:
-        # Its syntax may be newer than our Python.
-        return named and bool(re.search(r"(?m)^\s*def test", source)) and "__main__" not in source
-    if not tests or (tests & used and not (named and "pytest" in used and tests - used)):
-        return False
-    if "__main__" in source and not re.search(r"\bpytest\.main\(", source):
-        return False
-    return named or "pytest" in used or all(map(_is_inert, tree))
-
-
-def _is_inert(statement: ast.stmt) -> bool:
-    return isinstance(statement, _INERT) or not any(isinstance(n, ast.Call) for n in ast.walk(statement))
 
 
 def require_script(path: str, typed: Sequence[str]) -> None:
@@ -48,8 +20,9 @@ def require_script(path: str, typed: Sequence[str]) -> None:
         raise ReproError(f"cannot read {path}: No such file or directory{_instead(path, typed)}")
     if not path.endswith(_PYTHON_SUFFIXES) and os.path.isfile(path) and not _is_python(Path(path)):
         raise ReproError(f"{path} is not a Python script; {_for_other_file(path, typed)}")
-    relative = any(isinstance(s, ast.ImportFrom) and s.level for s in statements(read_source(Path(path))))
-    if relative and "__package__" not in read_source(Path(path)):
+    source = read_source(Path(path))
+    top = statements(source) if re.search(r"(?m)^from +\.", source) else []
+    if any(isinstance(each, ast.ImportFrom) and each.level for each in top) and "__package__" not in source:
         raise ReproError(
             f"{path} is part of a package; from the folder above that, give -m {module_name(path)}"
         )
@@ -100,6 +73,8 @@ def _instead(path: str, typed: Sequence[str]) -> str:
         return f"; to run a program, {as_command(typed)}"
     if " " in path and is_program(path.split()[0]):
         return f"; to run a command line, give --command {shlex.quote(path)}"
+    if os.path.isfile(path.partition(":")[0]):
+        return f"; a test's id has two colons: {shlex.quote(path.replace(':', '::', 1))}"
     if os.path.isfile(path.replace(".", "/") + ".py"):
         return f"; to run a module, give -m {path}"
     return ""
