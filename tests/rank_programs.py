@@ -2,7 +2,8 @@
 
 C10D = """
 import os, socket, time
-calls, link = [0], socket.create_server(("127.0.0.1", 0))
+calls, server = [0], socket.create_server(("127.0.0.1", 0))
+link = socket.create_connection(server.getsockname())
 def _meet(name):
     calls[0] += 1
     rank = os.environ.get("NUMBER")

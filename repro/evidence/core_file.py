@@ -38,6 +38,8 @@ class Core(NamedTuple):
     files: list[str]
     """Those that were mapped."""
     variables: dict[str, str]
+    words: list[str]
+    """Its arguments, and then its variables."""
     warnings: list[str]
 
 
@@ -87,7 +89,7 @@ def _read(path: str, file: BinaryIO) -> Core:
     process, mapped = notes["NT_PRPSINFO"]["n_desc"], notes["NT_FILE"]["n_desc"]
     files = list(map(os.fsdecode, mapped["filename"]))
     spans = [range(entry["vm_start"], entry["vm_end"]) for entry in mapped["Elf_Nt_File_Entry"]]
-    # The kernel puts the variables just below the program's name, at the top of the stack.
+    # The kernel puts the arguments and variables just below the program's name, at the top of the stack.
     top = dict(struct.iter_unpack("QQ", notes["NT_AUXV"]["n_descdata"])).get(_AT_EXECFN, 0)
     bottom = max([top - _MOST_VARIABLES, *(each.p_vaddr for each in loads if each.p_vaddr <= top)])
     text = os.fsdecode(memory(bottom, top - bottom).rpartition(bytes(4))[2])
@@ -106,7 +108,17 @@ def _read(path: str, file: BinaryIO) -> Core:
     )
     warnings += [f"{each} has changed since, so its lines may be others" for each in newer][:3]
     fault = address if 0 < code < 0x80 else None
-    return Core(process["pr_pid"], process["pr_ppid"], number, fault, threads, files, variables, warnings)
+    return Core(
+        process["pr_pid"],
+        process["pr_ppid"],
+        number,
+        fault,
+        threads,
+        files,
+        variables,
+        text.split("\0"),
+        warnings,
+    )
 
 
 def _backtraces(

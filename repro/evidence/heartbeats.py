@@ -15,13 +15,17 @@ from repro.evidence.collectives import (
 )
 from repro.evidence.frames import source_lines
 from repro.evidence.loops import Effect, Loop, loop_at
-from repro.evidence.programs import is_subshell, kind_of
+from repro.evidence.programs import is_subshell, kind_of, shell_source
 from repro.evidence.ranks import above
 from repro.evidence.symbols import is_own, is_system
+from repro.evidence.waits import wait_of
 from repro.machine import procfs
 from repro.model import Frame, Process, Thread
 
 _TORCHRUN = "/torch/distributed/elastic/agent/"
+LONGEST_NAP = 300
+"""A wait with a longer time limit is as good as endless."""
+_SHELL_POLL = re.compile(r"\bwhile +(kill -0|ps -p)")
 _MONITORS = re.compile(r"(nvidia|xpu|rocm|amd)-smi|intel_gpu_top|(vm|io|mp|pid|d)stat|top|watch|sar")
 
 
@@ -40,6 +44,7 @@ def mark_heartbeats(processes: Sequence[Process]) -> None:
             watchers.update(procfs.children(process.pid, thread.tid) if thread.heartbeat else ())
         if others or process.pid in children:
             main.heartbeat = any(loop.pauses and loop.polls for loop in _loops(main, process, main=True))
+            main.heartbeat |= _is_polling_shell(process, children.get(process.pid, ()))
     for process in processes:
         watching = (
             any(each.pid in watchers for each in (process, *above(process, by_pid))) and not process.rank
@@ -77,26 +82,32 @@ def _loop(frame: Frame, pid: int) -> Loop:
 def _is_heartbeat(thread: Thread, process: Process) -> bool:
     """It pauses in a loop, and does nothing that could end the main thread's wait."""
     frames, main = _python(thread), main_thread(process)
+    for_others = bool(collective_of(main)) or waits_for_a_batch(main)
     if is_timer(thread):
-        return True
+        # What it will call cannot be seen, so it may be what an event or a queue is waiting for.
+        return for_others or (main.wait == "lock" and not any(map(is_system, _python(main)[:1])))
     loops = _loops(thread, process)
-    if not any(loop.pauses for loop in loops):
-        return False
-    if collective_of(main) or waits_for_a_batch(main):
-        return True
+    if for_others or not any(loop.pauses for loop in loops):
+        return any(loop.pauses for loop in loops)
     # A pool, or native code, hands on whatever its thread has done.
-    starters = [frame for frame in frames[::-1] if is_system(frame)][:4]
-    if not frames[-1].file.endswith("/threading.py") or any(
-        "/concurrent/" in f.file or "/pool.py" in f.file for f in starters
-    ):
+    pooled = any("/concurrent/" in frame.file or frame.file.endswith("/pool.py") for frame in frames)
+    if pooled or not frames[-1].file.endswith("/threading.py"):
         return False
-    effect = max(loop.effect for loop in loops)
+    effect, soon = max(loop.effect for loop in loops), wait_of(process.pid, process.pid).seconds < LONGEST_NAP
+    if main.wait == "sleep" and soon and any(loop.has_a_flag for loop in loops):
+        # The main thread only times its work.
+        return False
     awaited = any(joins_a_thread(each) for each in process.threads if each is not thread)
-    if main.wait in ("sleep", "descriptor", "signal", "running", "spinning", None) or awaited:
-        return effect < (Effect.WAKES if awaited and main.wait == "lock" else Effect.SHARES) and any(
-            loop.pauses and loop.endless for loop in loops
-        )
-    return effect < Effect.WAKES
+    if main.wait in ("lock", "gil", "child", "file_lock", "other"):
+        harmless, may_end = Effect.SENDS, not awaited
+    else:
+        harmless, may_end = Effect.SHARES if main.wait == "descriptor" and not soon else Effect.NONE, False
+    return effect <= harmless and (may_end or any(loop.pauses and loop.endless for loop in loops))
+
+
+def _is_polling_shell(process: Process, children: Sequence[Process]) -> bool:
+    sleeps = len(children) > 1 and any(procfs.read(each.pid, "comm") == "sleep\n" for each in children)
+    return sleeps and kind_of(process.pid) == "shell" and bool(_SHELL_POLL.search(shell_source(process.pid)))
 
 
 def _is_watcher(

@@ -17,9 +17,11 @@ _POLLS = {"poll", "is_alive", "waitpid"}
 # The methods of loggers, streams, clocks, texts and meters, by what they can do to another thread.
 _TELLS = """
 debug info warning warn error exception log flush format strftime isoformat now total_seconds encode decode
-strip split splitlines items keys values qsize empty locked memory_info cpu_percent item
+strip split splitlines items keys values qsize empty locked memory_info cpu_percent memory_percent
+num_threads num_fds item
 """
-_SHARES = "append add update extend write writerow write_text touch send sendall add_scalar observe inc"
+_SHARES = "append add update extend writerow write_text touch add_scalar observe inc"
+_SENDS = {"write", "send", "sendall", "sendto", "connect"}
 _WAKES = {"next", "kill", "killpg", "raise_signal", "interrupt_main", "exit", "_exit", "eval", "exec"}
 
 
@@ -27,7 +29,9 @@ class Effect(IntEnum):
     NONE = 0
     SHARES = 1
     """It changes something that another thread could poll or read."""
-    WAKES = 2
+    SENDS = 2
+    """It may end another thread's wait on a pipe or a socket."""
+    WAKES = 3
     """It may end another thread's wait on a lock or a queue."""
 
 
@@ -37,9 +41,11 @@ class Loop(NamedTuple):
     endless: bool = False
     """Only someone else can end it."""
     polls: bool = False
-    """It goes on for as long as a child or a thread does."""
+    """It goes on for just as long as a child or a thread does, and takes nothing from it."""
     effect: Effect = Effect.NONE
     """That of the whole function."""
+    has_a_flag: bool = False
+    """It is endless, and someone means to end it."""
 
 
 def _name(call: ast.Call) -> str:
@@ -61,12 +67,20 @@ def _is_flag(test: ast.expr, assigned: set[str]) -> bool:
     return isinstance(test, ast.Constant | ast.Name | ast.Attribute) and ast.unparse(test) not in assigned
 
 
-def _leaves(node: ast.AST, assigned: set[str]) -> bool:
-    """Other than because a flag says so."""
-    if isinstance(node, ast.If) and _is_flag(node.test, assigned):
-        return False
-    inner = (_leaves(child, assigned) for child in ast.iter_child_nodes(node))
-    return isinstance(node, ast.Break | ast.Return | ast.Raise | ast.Assert | ast.Yield) or any(inner)
+def _is_poll(test: ast.expr, assigned: set[str], polled: set[str]) -> bool:
+    """`polled` are the names that hold a poll's answer."""
+    names = {ast.unparse(node) for node in ast.walk(test) if isinstance(node, ast.Name | ast.Attribute)}
+    asked = {ast.unparse(call.func).partition(".")[0] for call in _calls(test) if _name(call) in _POLLS}
+    compares = any(isinstance(node, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for node in ast.walk(test))
+    return bool(asked or names & polled) and not (compares or (names - asked - polled) & assigned)
+
+
+def _exits(node: ast.AST, guard: ast.expr | None = None) -> Iterator[ast.expr | None]:
+    """For each way out, the test of the innermost `if` around it."""
+    if isinstance(node, ast.Break | ast.Return | ast.Raise | ast.Assert | ast.Yield):
+        yield guard
+    for child in ast.iter_child_nodes(node):
+        yield from _exits(child, node.test if isinstance(node, ast.If) else guard)
 
 
 class _Source:
@@ -103,13 +117,26 @@ class _Source:
         if loop is None:
             return Loop(effect=effect)
         pauses = any(_name(call) in _PAUSES and (call.args or call.keywords) for call in _calls(loop))
-        if isinstance(loop, ast.For):
-            head = isinstance(loop.iter, ast.Call) and _name(loop.iter) in ("count", "cycle")
-            return Loop(pauses, head and not _leaves(loop, set()), False, effect)
-        stored = (n for n in self._reached(loop) if isinstance(getattr(n, "ctx", None), ast.Store))
-        assigned = set(map(ast.unparse, stored))
-        endless = _is_flag(loop.test, assigned) and not _leaves(loop, assigned)
-        return Loop(pauses, endless, any(_name(call) in _POLLS for call in _calls(loop.test)), effect)
+        inside, tests = self._reached(loop), list(_exits(loop))
+        if isinstance(loop, ast.While):
+            tests.append(loop.test)
+        elif not (isinstance(loop.iter, ast.Call) and _name(loop.iter) in ("count", "cycle")):
+            tests.append(None)
+        assigned = {ast.unparse(node) for node in inside if isinstance(getattr(node, "ctx", None), ast.Store)}
+        answers = (
+            n for n in inside if isinstance(n, ast.Assign) and any(_name(c) in _POLLS for c in _calls(n))
+        )
+        polled = {ast.unparse(node.targets[0]) for node in answers}
+        flags = [test for test in tests if test and _is_flag(test, assigned)]
+        polls = [test for test in tests if test and _is_poll(test, assigned, polled)]
+        only_polls = bool(polls) and all(test in (*polls, *flags) for test in tests)
+        return Loop(
+            pauses=pauses,
+            endless=len(flags) == len(tests),
+            polls=only_polls and max(map(self._effect, inside)) < Effect.WAKES,
+            effect=effect,
+            has_a_flag=any(not isinstance(test, ast.Constant) for test in flags),
+        )
 
     def _reached(self, scope: ast.AST) -> list[ast.AST]:
         """Its nodes, and those of the functions in this file that it may call."""
@@ -132,13 +159,16 @@ class _Source:
         name = _name(node) if isinstance(node, ast.Call) else ""
         match node:
             case ast.Call() if name in _SHARES.split():
-                return Effect.NONE if ast.unparse(node.func).startswith("sys.std") else Effect.SHARES
+                return Effect.SHARES
+            case ast.Call() if name in _SENDS:
+                return Effect.NONE if ast.unparse(node.func).startswith("sys.std") else Effect.SENDS
             case ast.Call():
                 known = name in (
                     *self._functions,
                     *_TELLS.split(),
                     *_PAUSES,
                     *_FLAGS,
+                    *_POLLS,
                 ) or self._is_of_a_library(node)
                 return Effect.NONE if known and name not in _WAKES else Effect.WAKES
             case ast.With(items) if not all(isinstance(item.context_expr, ast.Call) for item in items):

@@ -42,6 +42,11 @@ def kind_of(pid: int) -> Kind:
     return "python" if INTERPRETER.search(program) else "other"
 
 
+def has_python(pid: int) -> bool:
+    """As its program, or embedded in it."""
+    return "python" in procfs.read(pid, "maps")
+
+
 def is_job(words: Sequence[str]) -> bool:
     """Whether a Python runs a script, a module or tests, unlike a one-line query or a tool such as pip."""
     program = re.sub(r"^(-[WX] ?\S+ |-[bBdEIOPqsSuv]+ )*", "", " ".join(words[1:10]))

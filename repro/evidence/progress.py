@@ -100,7 +100,9 @@ class Progress:
             signs.output |= self._grew((process.pid, "output"), self._output_elsewhere(process))
         if signs.heartbeat_wrote:
             self._heartbeat_until = now + RELAY_SECONDS
-        explained = self._heartbeat_until > (self._sampled or 0) and not signs.work_wrote
+        # Others, we among them, may write to the log of a job that we did not start.
+        in_doubt = self._heartbeat_until > (self._sampled or 0) or not self._sees_output
+        explained = in_doubt and not signs.work_wrote
         if not explained:
             self.last, self.longest_pause = self._if_output_counts
         self._if_output_counts = self.last, self.longest_pause
@@ -157,6 +159,7 @@ class Progress:
         elif not (launches or _FILTERS.fullmatch(name)):
             signs.work_wrote |= wrote
             signs.output |= wrote and not self._sees_output
+            signs.moved |= wrote and kind_of(process.pid) == "python"
 
     def _output_elsewhere(self, process: Process) -> int:
         """Grows with output that has not reached us: in a file, in a filter, or with a parent."""

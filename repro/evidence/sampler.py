@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from repro.evidence import backtrace
+from repro.evidence.programs import has_python
 from repro.evidence.readers import in_children
 from repro.machine import procfs
 from repro.model import Thread
@@ -29,7 +30,7 @@ def _if_allowed(read: Callable[[int], T], pid: int) -> T | None:
 
 
 def _python_threads(pid: int) -> list[Thread]:
-    return backtrace.read_threads(pid, native=False) if "python" in procfs.read(pid, "maps") else []
+    return backtrace.read_threads(pid, native=False)
 
 
 def is_damaged(pid: int) -> bool:
@@ -56,7 +57,7 @@ class Sampler:
             for pid, known in self._known.items()
             if known[0] == runs.get(pid) and all(run.partition(" ")[0].strip("0") for run in known[0])
         }
-        read = self.apply(_python_threads, set(pids) - still.keys())
+        read = self.apply(_python_threads, filter(has_python, set(pids) - still.keys()))
         self._known = still | {pid: (runs[pid], threads) for pid, threads in read.items()}
         return {pid: list(map(replace, threads)) for pid, (_, threads) in self._known.items()}
 

@@ -64,6 +64,8 @@ class Wait(NamedTuple):
     """At most this long from now, it ends by itself."""
     fragile: bool = False
     """Holding the thread would cut the call short, with a part of its work done."""
+    forgets_its_time: bool = False
+    """After a stop the call fails, or starts its whole time limit again."""
 
 
 def wait_of(pid: int, tid: int) -> Wait:
@@ -84,7 +86,9 @@ def wait_of(pid: int, tid: int) -> Wait:
     fragile = call in ("write", "writev", "sendto", "sendmsg", "connect") or (
         call in ("recvfrom", "recvmsg") and bool(args[3 if call == "recvfrom" else 2] & _TAKES_ALL)
     )
-    return _interpret(tid, call, args)._replace(seconds=_seconds_left(tid, call, args), fragile=fragile)
+    forgets = call in ("epoll_wait", "epoll_pwait", "rt_sigtimedwait")
+    seconds = _seconds_left(tid, call, args)
+    return _interpret(tid, call, args)._replace(seconds=seconds, fragile=fragile, forgets_its_time=forgets)
 
 
 def _restarted(tid: int, args: list[int]) -> str:

@@ -57,7 +57,7 @@ def _ranks(result: Result, full: bool) -> Iterator[str]:
     recorded = [group for group in result.ranks if group.sequence is not None]
     for group in recorded if full else recorded[:MOST_GROUPS]:
         yield f"  {named(group.ranks)}: {group.collective} {recorded_words(group)}"
-    if result.part and result.outcome.failed:
+    if result.part and result.part.cooperated and result.outcome.failed:
         here = f"{named(result.part.ranks)} of {result.part.size}"
         yield f"  only {here} ran here; `repro show` adds the results of the other nodes"
 

@@ -92,6 +92,7 @@ def _whole(parts: list[tuple[JobPart, Result, Run]]) -> Result:
         if result.outcome is not lead.outcome:
             warnings.append(f"on {host}, with {named(each.ranks)}: {result.outcome}: {result.reason}")
     missing = sorted(set(range(size)).difference(*(each.ranks for each, *_ in parts)))
+    missing *= any(each.cooperated for each, *_ in parts)
     warnings += [f"no run in this folder has a result for {named(missing)}"] if missing else []
     whole = replace(
         lead,

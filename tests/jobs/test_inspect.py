@@ -57,6 +57,7 @@ def test_a_deadlock_is_proven_and_left_running(job, cli, tmp_path):
         ("time.sleep(2.5)\ntime.sleep(1000)", "running"),
         ("e = threading.Event(); threading.Timer(2.5, e.set).start(); e.wait()\ntime.sleep(1000)", "running"),
         ("def f(n):\n    return n if n < 2 else f(n - 1) + f(n - 2)\nf(99)", "running"),
+        ("import concurrent.futures as f\nf.ThreadPoolExecutor().submit(time.sleep, 3).result()", "running"),
         ("os.kill(os.getpid(), signal.SIGSTOP)", "running"),
     ],
 )
@@ -91,6 +92,23 @@ def test_a_call_that_a_stop_would_break_goes_on(job):
     frames = repro.inspect(stuck.pid, stall=0.3).evidence.processes[0].threads[0].frames
     time.sleep(0.3)
     assert ("epoll_wait" in frames[0].function, stuck.poll()) == (True, None)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    ["import asyncio; asyncio.run(asyncio.sleep(3))", "c.epoll_wait(c.epoll_create(1), b' ' * 99, 1, 3000)"],
+)
+def test_a_timer_of_the_job_is_not_put_off(job, wait):
+    timed = job(f"c, at = ctypes.CDLL(None), time.monotonic()\n{wait}\nprint(time.monotonic() - at)")
+    time.sleep(1.5)
+    repro.inspect(timed.pid, stall=0.1)
+    assert 3 <= float(timed.stdout.readline()) < 4.4
+
+
+def test_what_others_write_to_the_jobs_log_is_not_its_progress(job, cli, tmp_path):
+    stuck = job("os.dup2(os.open('log', os.O_CREAT | os.O_WRONLY), 1); time.sleep(999)")
+    with open(tmp_path / "log", "a") as log:
+        assert cli("inspect", stuck.pid, "--stall", 4, stderr=log, capture_output=False).returncode == 1
 
 
 def test_a_write_is_not_cut_short(job):
@@ -206,6 +224,12 @@ def test_a_core_file_gives_the_crash_of_the_right_thread(dump, result_of):
     assert (result["outcome"], result["line"], result["warnings"]) == ("segfault", 4, [])
     assert result["signature"] == "segfault at `ctypes.string_at()`"
     assert result["evidence"]["processes"][0]["fault_address"] == 8
+
+
+def test_a_secret_among_a_core_files_arguments_is_not_printed(dump, cli):
+    again = "os.execv(sys.executable, [sys.executable, __file__, '--api-key', 'hunter2hunter2'])"
+    core = dump(f"sys.argv[1:] or {again}\nos.abort() or 'hunter2hunter2'")
+    assert "os.abort() or 'REMOVED'" in cli("inspect", core).stdout
 
 
 def test_core_files_of_ranks_are_summed_up(dump, result_of):

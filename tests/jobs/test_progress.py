@@ -52,6 +52,15 @@ WORKERS = {
     "polled": f"seen = []\n{ENDLESS}print(seen.append(1))\n{DAEMON}while len(seen) < 30: time.sleep(0.05)",
     "calls_back": "done, left = threading.Event(), list(range(30))\n"
     f"step = lambda: left.pop() if left else done.set()\n{ENDLESS}print(step())\n{DAEMON}done.wait()",
+    "timer_chain": "done = threading.Event()\ndef step(n):\n    print(n)\n"
+    "    threading.Timer(0.1, step, [n - 1]).start() if n else done.set()\nstep(30)\ndone.wait()",
+    "timed_by_the_main_thread": "stop = threading.Event()\n"
+    f"{ENDLESS.replace('True', 'not stop.is_set()')}print()\n{DAEMON}time.sleep(3)",
+    "beside_a_server": "server, n = subprocess.Popen(['sleep', '4']), 0\n"
+    "while n < 30 and server.poll() is None: n += 1; print(n); time.sleep(0.1)",
+    "consumer": "import queue\nq = queue.Queue(1)\n"
+    "t = threading.Thread(target=lambda: [*map(q.put, range(30))])\n"
+    "t.start()\nwhile t.is_alive(): print(q.get()); time.sleep(0.1)",
     "main_thread_prints": WORK + "work()",
     "short_programs": "for step in range(30): subprocess.run(['echo', 'x']); time.sleep(0.1)",
     "long_program": "subprocess.run('for i in $(seq 30); do echo x; sleep 0.1; done', shell=True)",
@@ -73,12 +82,46 @@ def test_a_heartbeat_is_known_without_ptrace(engine, script):
 
 
 @pytest.mark.parametrize(
-    "line", ["{} 2>&1 | tee log", "{} > log", "(while :; do echo alive; sleep 0.1; done) & {}"]
+    "line",
+    [
+        "{} & while kill -0 $!; do echo waiting; sleep 0.5; done",
+        "{} 2>&1 | tee log",
+        "{} > log",
+        "(while :; do echo alive; sleep 0.1; done) & {}",
+    ],
 )
 def test_a_heartbeat_is_not_progress_in_a_command(engine, script, tmp_path, line):
     job = f"{sys.executable} {script('import threading, time' + chr(10) + BEAT + START + STUCK)}"
     result = engine.run(make_case("c", command=line.format(job), cwd=str(tmp_path), stall=1.5, timeout=20))
     assert (result.outcome, result.line_text, result.seconds < 8) == (Outcome.HANG, STUCK, True)
+
+
+POLLING_LAUNCHER = """
+child = multiprocessing.get_context("fork").Process(target=lambda: time.sleep(99))
+child.start()
+while True:
+    alive = child.is_alive()
+    if not alive:
+        break
+    print("waiting")
+    time.sleep(0.1)
+"""
+
+
+def test_a_launcher_that_polls_is_neither_progress_nor_blamed(engine, script):
+    result = run(engine, script, POLLING_LAUNCHER, stall=1.5, timeout=20)
+    assert (result.outcome, "sleep(99)" in result.line_text) == (Outcome.HANG, True)
+
+
+def test_a_heartbeat_may_count_while_the_main_thread_waits_on_a_socket(engine, script):
+    source = MONITOR.replace("self.report()", "self.beats = print()") + "os.read(os.pipe()[0], 1)"
+    assert run(engine, script, source, stall=1.5, timeout=20).seconds < 8
+
+
+def test_code_too_deep_to_analyse_does_no_harm(engine, script):
+    branches = "".join(f"    elif n == {n}: pass\n" for n in range(900))
+    source = f"{BEAT}{START}n = 0\nwhile n < 5:\n    n += 1; time.sleep(0.2)\n    if n < 0: pass\n{branches}"
+    assert run(engine, script, source, stall=4).outcome is Outcome.PASS
 
 
 def test_a_timeout_does_not_claim_a_heartbeat_as_progress(engine, script):

@@ -12,9 +12,9 @@ import pytest
 from rank_programs import SKIPS
 
 from repro.engine.verdict.rank_words import named, sentence
-from repro.engine.verdict.ranks import merged, odd_ranks, signature_of
+from repro.engine.verdict.ranks import groups_of, merged, odd_ranks, signature_of
 from repro.evidence.ranks import ranks_in
-from repro.model import RankGroup
+from repro.model import Frame, Process, Rank, RankGroup, Thread
 
 
 @pytest.mark.parametrize("style", ["torchrun", "mpirun", "srun"])
@@ -89,9 +89,39 @@ def test_a_crash_on_one_node_is_the_answer_for_the_job(two_nodes, result_of):
         assert (whole["outcome"], whole["line"]) == ("segfault", 23)
 
 
+def test_a_deadlocked_task_does_not_end_a_healthy_one(result_of, script):
+    source = "import os, socket, threading, time\nserver = socket.create_server(('127.0.0.1', 0))\n"
+    source += "link = socket.create_connection(server.getsockname())\n"
+    source += "for step in range(40):\n    print(step); time.sleep(0.1)\n"
+    script(source + "    if step == 15 and os.environ['SLURM_PROCID'] == '0': threading.Event().wait()")
+
+    def task(number):
+        told = {"SLURM_PROCID": number, "SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "7"}
+        return result_of("run", "case.py", env=os.environ | told)["outcome"]
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(task, "01")) == ["hang", "pass"]
+
+
+def test_without_native_frames_a_majority_in_native_code_is_not_blamed():
+    def rank(number, file, function):
+        thread = Thread(
+            tid=number, wait="lock", frames=[Frame("python", function, f"/site-packages/torch/{file}")]
+        )
+        return Process(pid=number, label="", rank=Rank(number, 3, "job", "torchrun"), threads=[thread])
+
+    ranks = [rank(n, "autograd/graph.py", "_engine_run_backward") for n in (0, 2)]
+    assert odd_ranks(groups_of([*ranks, rank(1, "distributed/distributed_c10d.py", "barrier")], [], "")) == [
+        1
+    ]
+
+
 def test_a_node_without_a_result_is_not_a_pass(result_of, tmp_path):
     told = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "a", "MASTER_PORT": "1"}
     (tmp_path / "fine.py").write_text("")
+    assert result_of("run", "fine.py", env=os.environ | told)["outcome"] == "pass"
+    assert result_of("show", "--all")["outcome"] == "pass"
+    told["TORCHELASTIC_RUN_ID"] = "1"
     assert result_of("run", "fine.py", env=os.environ | told)["outcome"] == "pass"
     assert result_of("show")["reason"] == "rank 1 left no result"
 

@@ -182,6 +182,8 @@ class Monitor:
             self._stillness.look(self._clock.now(), limit, force=True)
         self._note_end()
         nodes, stuck = self._stillness.nodes, stopped(self._seen).outcome is Outcome.HANG
+        # Nothing outside has a part in a proven deadlock.
+        stuck &= why != "deadlock"
         if stuck and not self._stillness.given_up_elsewhere:
             nodes.give_up(self._seen.seconds - self._progress.last)
         with self._clock.paused():
@@ -231,6 +233,7 @@ class Monitor:
         seen.child_deaths = [death for death in tree.census.deaths if death.pid != tree.root]
         seen.told_to_end, seen.secrets = tree.told_to_end is not None, tree.census.secrets
         seen.ranks, seen.ended = list(tree.census.ranks), time.time()
+        seen.cooperated = self._stillness.nodes.met
         seen.pythons = tree.census.pythons_by_work()
         seen.peak_memory, seen.address_space = tree.peak_memory, tree.address_space
         living = (process for process in self._stopped if process.pid not in tree.processes)

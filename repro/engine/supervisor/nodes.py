@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro.digest import digest
+from repro.engine.verdict.endings import SHORTEST_HANG
 from repro.evidence.ranks import works_with_others
 from repro.machine.files import read
 from repro.model import Process
@@ -29,6 +30,7 @@ class Nodes:
         self._known = {"moved": "", "stuck": ""}
         """What an earlier job of the same name left behind is no news."""
         self._posted = self._next_look = 0.0
+        self.met = False
 
     def meet(self, processes: Sequence[Process]) -> None:
         """If these are some of a job's ranks, and not all."""
@@ -39,13 +41,14 @@ class Nodes:
         folder = Path(self._results, ".jobs", digest(rank.job))
         if (self._here is None or self._here.parent != folder) and any(map(works_with_others, ranks)):
             self.close()
+            self.met = True
             with suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
                 (here := folder / f"here-{rank.number}").touch()
                 self._here, self._known = here, {name: read(folder / name) for name in self._known}
 
     def exchange(self, now: float, last_progress: float, *, force: bool) -> tuple[bool, float | None]:
-        """Whether another part has moved, and for how long it had been stuck if it has given up."""
+        """Whether another part has moved, and for how long to be stuck before following one that gave up."""
         if self._here is None or (now < self._next_look and not force):
             return False, None
         self._next_look = now + LOOK_SECONDS
@@ -56,7 +59,8 @@ class Nodes:
             self._posted = last_progress
             self._post("moved")
         with suppress(ValueError):
-            return bool(moved), float(stuck.partition(" ")[2]) - LAG_SECONDS
+            seconds = float(stuck.partition(" ")[2])
+            return bool(moved), max(seconds - LAG_SECONDS, seconds / 2, SHORTEST_HANG)
         return bool(moved), None
 
     def give_up(self, seconds: float) -> None:
@@ -71,6 +75,9 @@ class Nodes:
                 while any(here.parent.glob("here-*")) and time.monotonic() < deadline:
                     time.sleep(0.05)
                     while_waiting()
+                # Or a part that was killed would hold up every later job of this name.
+                for left in here.parent.glob("here-*"):
+                    left.unlink()
 
     def close(self) -> None:
         if here := self._here:

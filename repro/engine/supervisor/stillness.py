@@ -25,6 +25,8 @@ class Stillness:
         self.given_up_elsewhere = False
         self._tree, self._patience = tree, patience
         self._sampled, self._cost = 0.0, 0.0
+        self._follow = (0.0, math.inf)
+        """When the case had last moved as another node gave up, and how long after that we do too."""
         self._noticed = (0.0, 0.0)
         """Since when the case had stood still at the last notice, and for how long."""
 
@@ -39,8 +41,10 @@ class Stillness:
         if moved:
             self.progress.moved(now)
         if stuck is not None:
+            self._follow = self.progress.last, stuck
+        if self._follow[0] == self.progress.last and now - self.progress.last >= self._follow[1]:
             self._sample(now)
-            self.given_up_elsewhere = now - self.progress.last >= stuck
+            self.given_up_elsewhere = self._follow[0] == self.progress.last
         return now - self.progress.last
 
     def _sample(self, now: float) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import select
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from repro.evidence.callers import as_if_returned
 from repro.evidence.exits import has_finalized, is_cut_short
 from repro.evidence.heap import misuse_at
 from repro.evidence.process import Threads, read_threads, with_native_frames
+from repro.evidence.programs import has_python
 from repro.evidence.ranks import label
 from repro.evidence.waits import leaves_alone, wait_of
 from repro.machine import linux, procfs
@@ -53,6 +55,7 @@ class TracedTree(Tree):
         self._unseen: dict[int, int] = {}
         self._stops_seen: set[tuple[int, int]] = set()
         self._faults: dict[int, _Fault] = {}
+        self._written: dict[int, int] = {}
         self._suspended: dict[int, float] = {}
         """Since when, by the real clock."""
 
@@ -82,6 +85,7 @@ class TracedTree(Tree):
                 self._note_death(event.pid, event.value)
                 self.census.forget(event.pid)
                 self._suspended.pop(event.pid, None)
+                self._written.pop(event.pid, None)
                 self.root_gone |= event.pid == self.root
         for what, pid, *_ in self.reports.new_events() if self.reports else ():
             if what == "started" and self.reports:
@@ -103,6 +107,10 @@ class TracedTree(Tree):
             self._unseen[child_signal.pid] = child_signal.status
 
     def _steady(self, pid: int) -> bool:
+        before, self._written[pid] = self._written.get(pid, 0), procfs.written(pid)
+        if self._written[pid] - before > select.PIPE_BUF:
+            # It could begin a long write just as we hold it, and lose a part of that.
+            return False
         waits = {tid: wait_of(pid, tid) for tid in procfs.numbers(pid, "task")}
         # Being held could end these waits, and their threads run no Python meanwhile.
         self._tracer.freeze(
@@ -112,7 +120,7 @@ class TracedTree(Tree):
 
     def _unwind(self, python: Threads) -> Threads:
         def read(pids: list[int]) -> Threads:
-            return self._read({pid: python[pid] for pid in pids if "python" in procfs.read(pid, "maps")})
+            return self._read({pid: python[pid] for pid in pids if has_python(pid)})
 
         # Threads that report on themselves have no ids by which to match them.
         return self._read(python) if self.reports else with_native_frames(python, read)

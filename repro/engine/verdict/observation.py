@@ -76,6 +76,8 @@ class Observation(Struct, kw_only=True):
     """These two by the machine's clock."""
     ranks: list[Rank] = []
     """Those that launchers started in it, or that it is itself, in order."""
+    cooperated: bool = False
+    """They were seen to work with ranks elsewhere."""
     forked: bool = False
     traced: bool = True
     death: Death | None = None

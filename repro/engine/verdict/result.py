@@ -152,7 +152,8 @@ def _part(seen: Observation) -> JobPart | None:
     for last in seen.ranks[-1:]:
         ranks = tuple(sorted(rank.number for rank in seen.ranks if rank.job == last.job))
         if len(ranks) < last.of:
-            return JobPart(last.job, last.of, ranks, round(seen.started, 3), round(seen.ended, 3))
+            cooperated = seen.cooperated or last.launcher == "torchrun"
+            return JobPart(last.job, last.of, ranks, round(seen.started, 3), round(seen.ended, 3), cooperated)
     return None
 
 

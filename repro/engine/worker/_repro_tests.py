@@ -39,8 +39,6 @@ class _Watcher:
         raised = (yield).excinfo
         self.error = raised and raised[1].__cause__
 
-    vars(pytest_load_initial_conftests)["pytest_impl"] = {"hookwrapper": True}
-
     def pytest_sessionstart(self) -> None:
         faulthandler.enable = self._enable
 
@@ -82,6 +80,7 @@ def _note_report(notes: Notes, report: Any) -> None:
 
 def run(notes: Notes) -> None:
     pytest, seen = __import__("pytest"), _Watcher(notes)
+    pytest.hookimpl(hookwrapper=True)(_Watcher.pytest_load_initial_conftests)
     sys.argv[0] = os.path.join(pytest.__path__[0], "__main__.py")
     status = int(pytest.main(sys.argv[1:], plugins=[seen]))
     if status and seen.error and not seen.crashed:

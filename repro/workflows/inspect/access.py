@@ -30,4 +30,4 @@ def why_not_held(pid: int, asked: Sequence[int]) -> str:
         return f"pid {tracer} traces it already; if that is `repro run`'s supervisor, send SIGUSR1 to `repro`"
     if procfs.status(os.getpid()).get("Seccomp") == "2":
         return how_to_read(pid, asked)
-    return "a thread is blocked in the kernel, or in a transfer that holding it would cut short"
+    return "a thread is blocked in the kernel, or in a call that holding it would disturb"

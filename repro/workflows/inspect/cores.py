@@ -33,7 +33,7 @@ def read_cores(paths: Sequence[str]) -> tuple[Observation, Verdict]:
             seen.child_deaths.append(Death(pid=core.pid, signal=process.signal, label=label))
         seen.processes.append(process)
         seen.libraries.append(libraries_among(core.files))
-        seen.secrets |= values_in(core.variables)
+        seen.secrets |= values_in(core.variables, core.words)
         seen.warnings += core.warnings
     if not seen.child_deaths:
         return seen, Verdict(Outcome.RUNNING, Cause("snapshot"))

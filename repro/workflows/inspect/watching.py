@@ -16,11 +16,10 @@ from repro.evidence.holding import read_strangers
 from repro.evidence.libraries import mapped_libraries
 from repro.evidence.outsiders import outsider_can_wake
 from repro.evidence.process import JobReader, with_native_frames
-from repro.evidence.programs import kind_of
+from repro.evidence.programs import has_python, kind_of
 from repro.evidence.progress import BUSY_SHARE, Progress
 from repro.evidence.ranks import srun_tasks
 from repro.evidence.sampler import Sampler, may_read
-from repro.evidence.symbols import is_system
 from repro.evidence.waits import read_waits, wait_of
 from repro.machine import procfs
 from repro.model import Cause, Outcome, Process, Thread
@@ -76,7 +75,7 @@ class _Job:
         self._warnings: list[str] = []
         self._find()
         # A shell that we may read says nothing of a job below it that we may not.
-        if self.closed and not any("python" in procfs.read(pid, "maps") for pid in self.pids):
+        if self.closed and not any(has_python(pid) for pid in self.pids):
             raise ReproError(f"may not read pid {self.closed[0]}: {how_to_read(self.closed[0], asked)}")
 
     def _find(self) -> None:
@@ -134,7 +133,8 @@ def _matters(thread: Thread, process: Process) -> bool:
     """Not if it only serves, or waits for, another that is looked at."""
     if thread.tid == process.pid:
         return not (thread.heartbeat or waits_for_a_batch(thread) or _is_idle_worker(process))
-    return is_timer(thread) or not (thread.heartbeat or all(map(is_system, thread.frames)))
+    serves = any(frame.file.endswith("/multiprocessing/resource_sharer.py") for frame in thread.frames)
+    return is_timer(thread) or not (thread.heartbeat or serves)
 
 
 def _could_move(processes: Sequence[Process]) -> bool:
