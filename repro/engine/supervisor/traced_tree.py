@@ -112,10 +112,14 @@ class TracedTree(Tree):
             # It could begin a long write just as we hold it, and lose a part of that.
             return False
         waits = {tid: wait_of(pid, tid) for tid in procfs.numbers(pid, "task")}
-        # Being held could end these waits, and their threads run no Python meanwhile.
-        self._tracer.freeze(
-            [pid], {tid for tid, wait in waits.items() if wait.kind in ("descriptor", "signal", "other")}
-        )
+        # These run no Python meanwhile. Holding one could end its wait, and would look like a sign of life.
+        asleep = {
+            tid
+            for tid, wait in waits.items()
+            if wait.kind in ("descriptor", "signal", "other")
+            or (wait.kind not in ("running", "gil") and wait.seconds > STOP_SECONDS)
+        }
+        self._tracer.freeze([pid], asleep)
         return True
 
     def _unwind(self, python: Threads) -> Threads:
