@@ -115,7 +115,7 @@ class Progress:
         return amount > self._before.get(key, _Count()).written
 
     def _judge_python(self, process: Process, seconds: float, ours: Collection[int], signs: _Signs) -> None:
-        pid, ran = process.pid, {False: False, True: False}
+        pid, work_ran, heartbeat_ran = process.pid, False, False
         for index, thread in enumerate(process.threads):
             key = pid, thread.tid or -index
             new, old = self._counts.setdefault(key, _count(thread, process)), self._before.get(key, _Count())
@@ -123,31 +123,35 @@ class Progress:
             if old.naps and not (new.naps or busy) and thread.wait in ("sleep", "running", "gil"):
                 # It may only have been caught as it polled. The next sample tells.
                 new = self._counts[key] = new._replace(place=old.place)
-            idle, wrote = thread.heartbeat and not busy, new.written > old.written
-            ran[idle] |= new.ran > old.ran
-            if idle:
+            wrote, ran = new.written > old.written, new.ran > old.ran
+            if thread.heartbeat and not busy:
+                heartbeat_ran |= ran
                 # A Timer starts its successor and is gone.
                 signs.heartbeat_wrote |= wrote or old.place is None
             else:
+                work_ran |= ran
                 # Output that reaches us has its own, exact time.
                 told = self._sees_output and (thread.tid != pid or self.last_output > (self._sampled or 0))
                 signs.work_wrote |= wrote
                 signs.moved |= new.place != old.place or (wrote and not told)
                 signs.moved |= old.wakes + FEWEST_WAKES <= new.wakes < math.inf
-        known = {thread.tid for thread in process.threads}
-        counts = {tid: procfs.written(pid, tid) for tid in procfs.numbers(pid, "task")}
-        others = self._grew(
-            (pid, "others"), sum(n for tid, n in counts.items() if tid not in known and tid not in ours)
-        )
-        gone = self._grew((pid, "gone"), procfs.written(pid) - sum(counts.values()))
-        # Threads that report on themselves do not give their ids.
+        native, gone = self._other_writes(process, ours)
+        # Threads that report on themselves do not give their ids, so they are among the native ones.
         nameless = [thread.heartbeat for thread in process.threads if not thread.tid]
         if nameless and all(nameless):
-            signs.heartbeat_wrote |= others or gone
-        elif not (is_torchrun(process) or (process.rank and not nameless and not ran[False])):
-            waiting = collective_of(main_thread(process))
-            signs.work_wrote |= (others or (gone and ran[False])) and not waiting
-        signs.heartbeat_wrote |= gone and ran[True]
+            signs.heartbeat_wrote |= native or gone
+        elif not (is_torchrun(process) or collective_of(main_thread(process))):
+            # A rank's native threads talk to the others even while it is stuck.
+            signs.work_wrote |= (native and not process.rank) or ((native or gone) and work_ran)
+        signs.heartbeat_wrote |= gone and heartbeat_ran
+
+    def _other_writes(self, process: Process, ours: Collection[int]) -> tuple[bool, bool]:
+        """Whether a native thread has written, and whether a thread or a child that is gone has."""
+        pid, known = process.pid, {*ours, *(thread.tid for thread in process.threads)}
+        counts = {tid: procfs.written(pid, tid) for tid in procfs.numbers(pid, "task")}
+        native = sum(amount for tid, amount in counts.items() if tid not in known)
+        gone = procfs.written(pid) - sum(counts.values())
+        return self._grew((pid, "native"), native), self._grew((pid, "gone"), gone)
 
     def _judge_program(self, process: Process, launches: bool, signs: _Signs) -> None:
         """Or a Python whose frames could not be read this time."""

@@ -58,13 +58,17 @@ def _parts(result: Result, run: Run, others: Sequence[Run]) -> list[tuple[JobPar
         for other in others
         for each in other.results
         if (part := each.part) and part.job == own.job
-        if part.started - CLOCK_SLACK < own.ended and own.started - CLOCK_SLACK < part.ended
+        if _overlap(own, part) > (0 if other.info.identity.host == run.info.identity.host else -CLOCK_SLACK)
         if each.case == result.case or sum(bool(r.part) for r in (*other.results, *run.results)) == 2
     ]
     for candidate in sorted(candidates, key=lambda each: abs(each[0].ended - own.ended)):
         if not any(set(candidate[0].ranks) & set(part.ranks) for part, *_ in found):
             found.append(candidate)
     return found
+
+
+def _overlap(first: JobPart, second: JobPart) -> float:
+    return min(first.ended, second.ended) - max(first.started, second.started)
 
 
 def _gravity(part: JobPart, result: Result) -> tuple[int, float]:
@@ -82,15 +86,18 @@ def _whole(parts: list[tuple[JobPart, Result, Run]]) -> Result:
     if first_error and lead.outcome is Outcome.HANG and first_error[0].ended < part.ended - STOP_SECONDS:
         parts.sort(key=lambda each: each is not first_error)
         part, lead, _ = first_error
-    groups, processes, warnings = [], [], []
+    groups, processes, warnings, endings = [], [], [], dict[str | None, str]()
     for each, result, run in parts:
         host = run.info.identity.machine
         groups += [replace(group, host=host) for group in result.ranks]
         groups += [RankGroup(ranks=list(each.ranks), kind="gone")] * (not result.ranks)
         processes += [replace(process, host=host) for process in result.evidence.processes]
         warnings += result.warnings
-        if result.outcome is not lead.outcome:
-            warnings.append(f"on {host}, with {named(each.ranks)}: {result.outcome}: {result.reason}")
+        if result.outcome is not lead.outcome or (result.signature != lead.signature and not result.ranks):
+            endings.setdefault(
+                result.signature, f"on {host}, with {named(each.ranks)}: {result.outcome}: {result.reason}"
+            )
+    warnings += endings.values()
     missing = sorted(set(range(size)).difference(*(each.ranks for each, *_ in parts)))
     missing *= any(each.cooperated for each, *_ in parts)
     warnings += [f"no run in this folder has a result for {named(missing)}"] if missing else []
