@@ -145,6 +145,13 @@ def test_a_batch_script_or_a_single_process_is_no_rank(variables):
     assert ranks_in(variables) == []
 
 
+@pytest.mark.parametrize(("sequence", "odd"), [(None, []), (7, [1]), (8, [])])
+def test_a_rank_is_odd_by_its_record_and_not_for_the_lack_of_one(sequence, odd):
+    place = {"kind": "collective", "collective": "all_reduce", "calls": ("train.py:3",)}
+    groups = [RankGroup(ranks=[0, 2], sequence=8, **place), RankGroup(ranks=[1], sequence=sequence, **place)]
+    assert odd_ranks(merged(groups)) == odd
+
+
 def test_groups_at_one_line_are_told_apart():
     first, second = (
         RankGroup(ranks=ranks, collective="all_reduce", calls=("sync.py:3", caller))

@@ -188,10 +188,10 @@ class Monitor:
             nodes.give_up(self._seen.seconds - self._progress.last)
         with self._clock.paused():
             self._stopped = processes = self._tree.capture_all()
-        if stuck:
-            nodes.await_others(self._tree.update)
         if ranks := [process for process in processes if process.rank]:
             self._tree.add_pending(ranks)
+        if stuck:
+            nodes.await_others(self._tree.update)
         processes = [process for process in processes if process.pid in self._tree.pids()]
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"

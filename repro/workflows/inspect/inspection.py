@@ -12,7 +12,7 @@ from repro.engine.verdict.known_issues import known_issues
 from repro.engine.verdict.observation import Observation
 from repro.engine.verdict.result import build_result
 from repro.errors import ReproError
-from repro.model import Case, Command, Result
+from repro.model import Case, Command, Outcome, Result
 from repro.observer import Observer
 from repro.secrets import remember, scrubbed
 from repro.workflows.inspect.watching import watch
@@ -37,13 +37,13 @@ def inspect(
         remember(seen.secrets)
         result = build_result(Case(name, Command("")), seen, verdict, {})
         result.evidence.known_issues = known_issues(result) if result.outcome.failed else []
+        if result.outcome is Outcome.RUNNING:
+            result.evidence.silent_seconds = None
         return scrubbed(replace(result, mode="inspected", spec=None, part=None, seconds=0.0))
 
     if not pids:
         from repro.workflows.inspect.cores import read_cores
 
-        result = result_of(*read_cores(words))
-        result.evidence.silent_seconds = None
-        return result
+        return result_of(*read_cores(words))
     stalled = (observer or Observer()).stalled
     return result_of(*watch(pids, stall, lambda seen, verdict: stalled(result_of(seen, verdict))))
