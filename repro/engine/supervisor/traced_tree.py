@@ -139,7 +139,7 @@ class TracedTree(Tree):
     def add_pending(self, ranks: Sequence[Process]) -> None:
         from repro.evidence.flight_recorder import add_pending
 
-        self.killing = True
+        super().add_pending(ranks)
         add_pending([rank for rank in ranks if rank.pid in self.pids()], self._tracer.freeze, self.update)
 
     def _note_signal(self, event: Event) -> None:

@@ -81,8 +81,9 @@ class Tree(ABC):
         """With native frames, where ptrace allows."""
         return python
 
-    def add_pending(self, ranks: Sequence[Process]) -> None:  # noqa: B027
-        """From their Flight Recorders. They can only be killed after this."""
+    def add_pending(self, ranks: Sequence[Process]) -> None:
+        """From their Flight Recorders, where ptrace allows. From here on, any end is our doing."""
+        self.killing = True
 
     def own_threads(self, pids: Collection[int]) -> set[int]:
         return self.reports.own_threads(pids) if self.reports else set()

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from repro.engine.verdict.endings import SHORTEST_HANG, Verdict
 from repro.engine.verdict.guilt import add_guilt
-from repro.engine.verdict.last_words import last_failed_test, last_traceback, lines_of
-from repro.engine.verdict.line import own_frame, phase_of, stand_at
+from repro.engine.verdict.last_words import lines_of
+from repro.engine.verdict.line import add_line
 from repro.engine.verdict.observation import Death, Observation
 from repro.engine.verdict.order import in_order
 from repro.engine.verdict.rank_words import sentence
@@ -22,7 +22,6 @@ from repro.model import (
     Description,
     Evidence,
     JobPart,
-    Notebook,
     Outcome,
     RankGroup,
     Result,
@@ -98,37 +97,7 @@ def _add_evidence(result: Result, seen: Observation, death: Death | None) -> Non
     evidence.last_words = "\n".join(lines_of(words)[-LAST_LINES:])[-3000:]
     if stopped:
         evidence.silent_seconds = round(max(seen.seconds - seen.last_progress, 0), 1)
-    # A fault that a driver told of at the exit leaves the same evidence as an error.
-    by_exception = result.outcome is Outcome.ERROR or (
-        result.outcome is Outcome.GPU_FAULT and not (stopped or (death and death.signal))
-    )
-    # Among a command's programs, another's backtrace says nothing of this one.
-    telling = [each for each in evidence.processes if seen.kind != "command" or culprit in (None, each.pid)]
-    backtraces = (
-        []
-        if by_exception
-        else [
-            thread.frames
-            for process in telling
-            for thread in process.threads
-            if not thread.heartbeat or thread in telling[0].threads[:1]
-        ]
-    )
-    backtraces += [last_traceback(each.last_words) for each in _raisers(seen, death) if by_exception]
-    if result.cause and result.cause.kind == "test_failed" and not result.cause.exception:
-        backtraces += [last_failed_test(seen.output[-100_000:])]
-    raised = evidence.raised.frames if evidence.raised else []
-    frames = next((each for each in (*backtraces, raised) if own_frame(each, seen.script)), None)
-    at_exit = (
-        seen.ending is not None and culprit in (None, seen.pid) and not (by_exception and evidence.raised)
-    )
-    result.phase = "exit" if at_exit else phase_of(frames or [*backtraces, raised][0], seen.script)
-    if frames and not (at_exit and frames is raised):
-        stand_at(result, own_frame(frames, seen.script), seen.script)
-    if result.spec and isinstance(result.spec.workload, Notebook):
-        result.cell = int(seen.step) if seen.step else None
-    elif not at_exit:
-        result.test = seen.step
+    add_line(result, seen, death)
     add_guilt(result, seen)
     result.signature = signature(result, seen.script)
     result.symptoms = symptoms(result, seen)
@@ -155,11 +124,3 @@ def _part(seen: Observation) -> JobPart | None:
             cooperated = seen.cooperated or last.launcher == "torchrun"
             return JobPart(last.job, last.of, ranks, round(seen.started, 3), round(seen.ended, 3), cooperated)
     return None
-
-
-def _raisers(seen: Observation, culprit: Death | None) -> list[Death]:
-    """A Python that we did not start shows its exception only in its last words."""
-    raised = seen.ending and seen.ending.raised
-    if raised and raised.type == "ChildFailedError":
-        return [death for death in seen.child_deaths if death.status and death.label.startswith("rank")][:1]
-    return [culprit] if culprit and culprit.kind == "python" and culprit.status == 1 and not raised else []
