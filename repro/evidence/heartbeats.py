@@ -105,8 +105,17 @@ def _is_heartbeat(thread: Thread, process: Process) -> bool:
     return effect <= harmless and (may_end or any(loop.pauses and loop.endless for loop in loops))
 
 
+def _is_sleep(pid: int) -> bool:
+    return procfs.read(pid, "comm") == "sleep\n"
+
+
+def _in_the_background(pid: int, shell: int) -> bool:
+    """A shell has what it starts with `&` ignore SIGQUIT."""
+    return signal.SIGQUIT in procfs.signals(pid, "SigIgn") - procfs.signals(shell, "SigIgn")
+
+
 def _is_polling_shell(process: Process, children: Sequence[Process]) -> bool:
-    sleeps = len(children) > 1 and any(procfs.read(each.pid, "comm") == "sleep\n" for each in children)
+    sleeps = len(children) > 1 and any(_is_sleep(each.pid) for each in children)
     return sleeps and kind_of(process.pid) == "shell" and bool(_SHELL_POLL.search(shell_source(process.pid)))
 
 
@@ -117,18 +126,20 @@ def _is_watcher(
     parent = by_pid.get(process.parent)
     if parent is None or process.rank:
         return False
+    siblings, above_it = (
+        [each.pid for each in children[parent.pid] if each is not process],
+        main_thread(parent),
+    )
     if kind_of(parent.pid) == "shell":
-        # That is how a shell leaves what it has put in the background.
-        beside = signal.SIGQUIT in procfs.signals(process.pid, "SigIgn") - procfs.signals(
-            parent.pid, "SigIgn"
-        )
-        beside = beside and len(children[parent.pid]) > 1
+        in_front = (pid for pid in siblings if not _in_the_background(pid, parent.pid) and not _is_sleep(pid))
+        beside = _in_the_background(process.pid, parent.pid) and any(in_front)
     else:
-        beside = len(children[parent.pid]) > 1 or not waits_for_children(main_thread(parent))
+        # A parent that sleeps may be timing it.
+        beside = above_it.wait != "sleep" and bool(siblings or not waits_for_children(above_it))
     if not beside:
         return False
     if is_subshell(process.pid):
-        return all(procfs.read(each.pid, "comm") == "sleep\n" for each in children.get(process.pid, ()))
+        return all(_is_sleep(each.pid) for each in children.get(process.pid, ()))
     if _MONITORS.fullmatch(procfs.read(process.pid, "comm").strip()):
         return True
     loops = _loops(main_thread(process), process, main=True)

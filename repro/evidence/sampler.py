@@ -57,7 +57,7 @@ class Sampler:
             for pid, known in self._known.items()
             if known[0] == runs.get(pid) and all(run.partition(" ")[0].strip("0") for run in known[0])
         }
-        read = self.apply(_python_threads, filter(has_python, set(pids) - still.keys()))
+        read = self.apply(_python_threads, list(filter(has_python, set(pids) - still.keys())))
         self._known = still | {pid: (runs[pid], threads) for pid, threads in read.items()}
         return {pid: list(map(replace, threads)) for pid, (_, threads) in self._known.items()}
 

@@ -138,6 +138,19 @@ def test_work_is_progress_beside_a_heartbeat(engine, script, name):
     assert run(engine, script, BEAT + START + WORKERS[name], stall=1.5).outcome is Outcome.PASS
 
 
+@pytest.mark.parametrize("line", ["{0} & {0} & wait", "{0} & sleep 3"])
+def test_work_in_a_shells_background_is_progress(engine, line):
+    steps = "(for i in $(seq 15); do echo step; sleep 0.2; done)"
+    assert engine.run(make_case("c", command=line.format(steps), stall=1.5)).outcome is Outcome.PASS
+
+
+def test_a_process_that_its_parent_times_is_no_heartbeat(engine, script):
+    source = (
+        BEAT + "multiprocessing.get_context('fork').Process(target=beat, daemon=True).start(); time.sleep(3)"
+    )
+    assert run(engine, script, source, stall=1.5).outcome is Outcome.PASS
+
+
 def test_a_stuck_worker_thread_is_blamed_and_not_its_waiter(engine, script):
     source = f"def work():\n    time.sleep(99)\n{POOL}"
     assert run(engine, script, source, stall=1).line_text == "time.sleep(99)"
