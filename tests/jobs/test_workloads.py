@@ -311,6 +311,12 @@ def test_a_handled_exception_gives_a_command_no_line(result_of, script):
     assert result_of("run", "--command", f"{sys.executable} case.py")["line"] is None
 
 
+@pytest.mark.parametrize(("rest", "line"), [("|| true; false", None), ("|| exit 1", 1), ("|| true; {}", 1)])
+def test_an_excused_failure_gives_a_command_no_line(result_of, script, rest, line):
+    job = f"{sys.executable} {script('1 / 0')}"
+    assert result_of("run", "--command", f"{job} {rest.format(job)}")["line"] == line
+
+
 def test_a_secret_that_pytest_has_shortened_is_not_stored(cli, script, tmp_path):
     script("import os\ndef test_a(): assert os.environ.get('MY_TOKEN') == 'x'", "test_a.py")
     cli(

@@ -63,6 +63,15 @@ def place_of(
     return max(in_pipelines if not started or (piped and in_pipelines) else places, default=None)
 
 
+def is_ignored(source: str, started: tuple[str, ...]) -> bool:
+    """Whether every command that could have started a process is followed by `|| true`."""
+    commands = _parsed(source).starters(started)
+    return bool(commands) and all(
+        text_of(node.next_sibling) == "||" and text_of(next(_later(node), None)) in _NOTHING
+        for node in commands
+    )
+
+
 def _place(node: Node, text: ShellText, started: Sequence[str], calls: int = 0) -> Place:
     fate, piped, logged, background, queried = Fate.DECIDES, False, False, False, False
     script = ".py" in text_of(node)

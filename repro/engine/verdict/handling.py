@@ -56,6 +56,12 @@ def _shows(death: Death | None) -> bool:
     return death is not None and bool(death.signal or death.status)
 
 
+def _is_ignored(shell: Ancestor) -> bool:
+    from repro.engine.verdict.fate import is_ignored
+
+    return is_ignored(shell.source, shell.started)
+
+
 class _Family:
     def __init__(self, seen: Observation, root_failed: bool) -> None:
         self._seen, self._root_failed = seen, root_failed
@@ -89,6 +95,9 @@ class _Family:
         for above in lineage:
             end = self._failed.get(above.pid)
             failed = self._root_failed if above.pid == seen.pid else bool(end or above.pid in self._stuck)
+            if above.kind == "shell" and child is death and gravity == JOB and _is_ignored(above):
+                # The shell may still end with the same status, for another reason.
+                return None
             if above.kind == "shell" and not self._follows(child, end):
                 place = self._place(above)
                 mistyped = place and place.names_a_script and death.status in _NO_PROGRAM
