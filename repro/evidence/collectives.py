@@ -88,6 +88,10 @@ def main_thread(process: Process) -> Thread:
     return next((each for each in process.threads if each.tid == process.pid), Thread(tid=process.pid))
 
 
+def is_loader_worker(process: Process) -> bool:
+    return any(frame.function == "_worker_loop" for frame in main_thread(process).frames)
+
+
 def is_idle(worker: Process) -> bool:
     """It waits for its next task, or only tidies up after the others."""
     thread = main_thread(worker)

@@ -122,8 +122,12 @@ def _seconds_left(tid: int, call: str, args: list[int]) -> float:
     return math.inf
 
 
+def _call_of(tid: int) -> str | None:
+    return _NAMES.get(procfs.read(tid, "syscall").partition(" ")[0])
+
+
 def is_paused(tid: int) -> bool:
-    return _NAMES.get(procfs.read(tid, "syscall").partition(" ")[0]) == "pause"
+    return _call_of(tid) == "pause"
 
 
 def read_waits(pids: Collection[int]) -> dict[int, Wait]:
@@ -140,7 +144,7 @@ def read_waits(pids: Collection[int]) -> dict[int, Wait]:
 
 def leaves_alone(tid: int) -> bool:
     """Whether a thread at its exit stop ends only itself, as in `pthread_exit`."""
-    return _NAMES.get(procfs.read(tid, "syscall").partition(" ")[0]) == "exit"
+    return _call_of(tid) == "exit"
 
 
 def _interpret(tid: int, call: str, args: list[int]) -> Wait:

@@ -47,9 +47,9 @@ def could_use_a_gpu(env: Mapping[str, str]) -> bool:
     return bool(find_library("libcuda.so.1", env) or find_intel_drivers(env))
 
 
-def _is_distributed(workload: Workload) -> bool:
+def _is_distributed(workload: Workload, source: str | None) -> bool:
     """A script's neighbours are not read: that would cost every short case its time."""
-    text = workload.source() if isinstance(workload, Script) else own_code(workload)
+    text = source if isinstance(workload, Script) else own_code(workload)
     return bool(_DISTRIBUTED.search(text or ""))
 
 
@@ -57,7 +57,8 @@ def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) 
     env = {n: v for n, v in workload.variables().items() if n in workload.env or not _SET_BY_PYTEST.match(n)}
     # Or a Python that prints steadily would look silent, and lose its last words in a crash.
     env["PYTHONUNBUFFERED"] = env.get("PYTHONUNBUFFERED", "").strip("0") or "1"
-    if not env.keys() & _RECORDER and (ranks_in(env) or _is_distributed(workload)):
+    source = workload.source()
+    if not env.keys() & _RECORDER and (ranks_in(env) or _is_distributed(workload, source)):
         env[_RECORDER[0]] = "2000"
     cwd = os.path.normpath(os.path.join(working_folder(), workload.cwd or "."))
     if not os.path.isdir(cwd):
@@ -70,7 +71,6 @@ def request_for(workload: Workload, limits: Limits, python: str, *, fork: Fork) 
         line = workload.line
         trace, self_report = may_trace(env, line), needs_self_report(python, line, cwd)
         return replace(request, kind="command", program=line, trace=trace, self_report=self_report)
-    source = workload.source()
     request.script, request.start = _start(workload)
     request.trace = may_trace(env)
     request.self_report = needs_self_report(python, os.path.join(cwd, request.script))

@@ -192,10 +192,16 @@ class Monitor:
             self._tree.add_pending(ranks)
         if stuck:
             nodes.await_others(self._tree.update)
-        processes = [process for process in processes if process.pid in self._tree.pids()]
+        living = self._tree.pids()
         # multiprocessing's tracker frees the others' shared memory once they are gone.
         tracker = "multiprocessing.resource_tracker"
-        self._tree.kill([each.pid for each in processes if tracker not in procfs.read(each.pid, "cmdline")])
+        self._tree.kill(
+            [
+                each.pid
+                for each in processes
+                if each.pid in living and tracker not in procfs.read(each.pid, "cmdline")
+            ]
+        )
 
     def _note_end(self) -> None:
         self._seen.seconds = self._clock.now()

@@ -72,8 +72,7 @@ class Server:
             # A wait that ends early without a message was interrupted.
             if message is not NO_ANSWER or time.monotonic() - started - waited < LOOK_SECONDS:
                 return message
-            children = procfs.read(self.pid, f"task/{self.pid}/children").split()
-            if proof.holds([self.pid, *map(int, children)], (), waited):
+            if proof.holds([self.pid, *procfs.children(self.pid, self.pid)], (), waited):
                 break
         return NO_ANSWER
 

@@ -54,9 +54,14 @@ def last_line(text: str) -> str:
     return first_line(next(telling, ""))
 
 
+def _tracebacks(text: str) -> list[re.Match[str]]:
+    """Without those of exceptions that Python says it has ignored."""
+    return [each for each in _TRACEBACK.finditer("\n".join(lines_of(text)) + "\n") if not each[1]]
+
+
 def last_exception(text: str) -> tuple[str, str]:
     """Its type, and the line that tells it. Without a traceback, that is the last line."""
-    found = [each for each in _TRACEBACK.finditer("\n".join(lines_of(text)) + "\n") if not each[1]]
+    found = _tracebacks(text)
     said = first_line(": ".join(filter(None, found[-1].group(2, 3)))) if found else last_line(text)
     name = said.partition(": ")[0]
     return name if found or name.endswith(("Error", "Exception")) else "", said
@@ -64,7 +69,7 @@ def last_exception(text: str) -> tuple[str, str]:
 
 def last_traceback(text: str) -> list[Frame]:
     """Innermost first."""
-    found = [each for each in _TRACEBACK.finditer("\n".join(lines_of(text)) + "\n") if not each[1]]
+    found = _tracebacks(text)
     frames = _FRAME.findall(re.sub(r"(?m)^\[\w+\]: ?", "", found[-1][0])) if found else []
     return [Frame("python", name, file, int(line), code) for file, line, name, code in reversed(frames)]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from repro.engine.verdict.line import own_frame
 from repro.evidence.collectives import (
     is_idle,
+    is_loader_worker,
     joins_a_thread,
     main_thread,
     own_calls,
@@ -70,6 +71,6 @@ def awaited(process: Process, processes: Sequence[Process]) -> Process | None:
         and any(p is process for p in above(each, by_pid))
     ]
     if waits_for_a_batch(thread):
-        busy = [each for each in busy if any(f.function == "_worker_loop" for f in main_thread(each).frames)]
+        busy = list(filter(is_loader_worker, busy))
     worker = min(busy, key=lambda each: _key(each.threads[0], ""), default=None)
     return worker and (awaited(worker, processes) or worker)

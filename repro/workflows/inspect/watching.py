@@ -8,7 +8,7 @@ from repro.engine.channel import PATIENCE
 from repro.engine.verdict.endings import Verdict, stopped
 from repro.engine.verdict.observation import Observation
 from repro.errors import ReproError
-from repro.evidence.collectives import is_idle, main_thread, waits_for_a_batch
+from repro.evidence.collectives import is_idle, is_loader_worker, main_thread, waits_for_a_batch
 from repro.evidence.deadlock import DeadlockProof, doubt
 from repro.evidence.gpu_use import gpus_used
 from repro.evidence.heartbeats import is_timer, is_torchrun
@@ -126,7 +126,7 @@ def _is_suspended(processes: Sequence[Process]) -> bool:
 
 
 def _is_idle_worker(process: Process) -> bool:
-    return is_idle(process) and any(frame.function == "_worker_loop" for frame in main_thread(process).frames)
+    return is_idle(process) and is_loader_worker(process)
 
 
 def _matters(thread: Thread, process: Process) -> bool:
